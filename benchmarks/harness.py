@@ -1,0 +1,67 @@
+"""Timing tapwise beside its peers, in one run."""
+
+import ctypes
+import importlib
+import platform
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+
+
+def best_times(*jobs: Callable[[], object], rounds: int = 5) -> list[float]:
+    """The least CPU time of each job, in seconds.
+
+    Each job runs once unmeasured, to compile. The rounds alternate between the jobs, so that a
+    busy spell on the machine falls on all alike.
+    """
+    for job in jobs:
+        job()
+    best = [float("inf")] * len(jobs)
+    for _ in range(rounds):
+        for index, job in enumerate(jobs):
+            start = time.process_time()
+            job()
+            best[index] = min(best[index], time.process_time() - start)
+    return best
+
+
+def python_peer(module: str, package: str | None = None) -> ModuleType | None:
+    """Import a peer, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        print(f"{module} is missing and left out: pip install {package or module}")
+        return None
+
+
+def c_peer(source: str, *libraries: str, install: str = "gcc") -> ctypes.CDLL | None:
+    """Build a C file from `peers/` at full optimization, or say what to install."""
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder) / "peer.so"
+        command = ["cc", "-O3", "-march=native", "-ffast-math", "-fPIC", "-c"]
+        command += [str(Path(__file__).parent / "peers" / source), "-o", f"{built}.o"]
+        # Linking without -ffast-math keeps the library from changing this process's rounding.
+        link = ["cc", "-shared", f"{built}.o", "-o", str(built), *(f"-l{n}" for n in libraries)]
+        try:
+            for step in (command, link):
+                subprocess.run(step, check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError):
+            print(f"{source} did not build and is left out: apt install {install}")
+            return None
+        return ctypes.CDLL(str(built))
+
+
+def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a Markdown table, ready for the docs."""
+    print(f"\n{title} ({platform.machine()}, Python {platform.python_version()})\n")
+    for row in (columns, ["---"] * len(columns), *rows):
+        print("| " + " | ".join(map(_cell, row)) + " |")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "–" if value is None else str(value)

@@ -1,0 +1,5 @@
+"""What every method shares: the Filter contract, signal checks, saving, compiler options."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,41 @@
+"""The delay line, from which every filter reads its regressors.
+
+A line is one flat array, newest sample first, with the channels of a sample side by side. So
+once a block of ``n`` samples has been added, the regressor of its sample ``i`` is the slice ::
+
+    start = (n - 1 - i) * channels
+    u = line[start : start + taps * channels]        # u[k * channels + c] = x[i - k, c]
+"""
+
+import numpy as np
+
+from tapwise.core.compiling import compiled_step
+from tapwise.core.signals import Array
+
+
+@compiled_step
+def extend(line: Array, x: Array, channels: int, d: Array, extended: Array) -> bool:
+    """Fill `extended` with the flat block `x`, reversed in time, and then the start of `line`.
+
+    Return whether `x` is finite and `d` is free of infinities; checking in the same call saves
+    short blocks a third of their time.
+    """
+    size = len(x)
+    if channels == 1:
+        backwards = x[::-1]
+        for i in range(size):
+            extended[i] = backwards[i]
+    else:
+        for start in range(0, size, channels):
+            for channel in range(channels):
+                extended[size - channels - start + channel] = x[start + channel]
+    past = extended[size:]
+    for i in range(len(past)):
+        past[i] = line[i]
+
+    sound = True
+    for i in range(size):
+        sound &= (abs(x[i].real) < np.inf) & (abs(x[i].imag) < np.inf)
+    for i in range(len(d)):
+        sound &= (abs(d[i].real) != np.inf) & (abs(d[i].imag) != np.inf)
+    return sound

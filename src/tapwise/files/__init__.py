@@ -1,0 +1,5 @@
+"""Signals to and from files, and loading a saved model."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

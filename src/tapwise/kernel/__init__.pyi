@@ -1,0 +1,1 @@
+from .auto import AutoKernelFilter as AutoKernelFilter

@@ -1,0 +1,10 @@
+from .auto import AutoFilter as AutoFilter
+from .echo import EchoCanceller as EchoCanceller
+from .frequency import FDAF as FDAF
+from .frequency import FrequencyKalman as FrequencyKalman
+from .lms import LMS as LMS
+from .lms import MCC as MCC
+from .lms import NLMS as NLMS
+from .rls import RLS as RLS
+from .tap_length import FTLMS as FTLMS
+from .tap_length import FTMCC as FTMCC

@@ -1,0 +1,1 @@
+"""Seeded test signals: noises, channels, rooms and chaotic series."""
