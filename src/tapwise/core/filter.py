@@ -24,6 +24,7 @@ State = TypeVar("State")
 MAX_TAPS = 2**22
 MAX_REGRESSOR = 2**24
 NO_TRACE = np.empty((0, 0))
+_FITS_32_BITS = 1e38
 _DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")}
 
 
@@ -157,6 +158,9 @@ class Filter(Saveable, Generic[State]):
 
     def push(self, x: ArrayLike) -> Any:
         """Take one sample (a number, or one for each channel) and return the output."""
+        if type(x) in self._number_types and not self._pushed and self._push_number(x):
+            self._pushed = True
+            return self._one_output[0]
         sample = self._one_sample(x, "x")
         signals.check_finite(sample[0], "x")
         self._prepare(sample, None)
@@ -170,6 +174,8 @@ class Filter(Saveable, Generic[State]):
         """Learn the target of the sample just pushed, and return the error."""
         if not self._pushed:
             raise RuntimeError("learn(d) needs a new sample: call push(x) first")
+        if type(d) in self._number_types and abs(d) < _FITS_32_BITS:  # type: ignore[arg-type,operator]
+            return self._learn_number(d)
         sample = self._one_sample(d, "d")
         signals.check_finite(sample[0], "d", gaps=True)
         self._prepare(None, sample)
@@ -188,6 +194,8 @@ class Filter(Saveable, Generic[State]):
         self._late_targets: Array = np.empty(0)
         self._pushed = False
         self._samples = 0
+        # The types of number that `push` and `learn` can take with no conversion.
+        self._number_types: tuple[type, ...] = ()
 
     def __repr__(self) -> str:
         shown = (
@@ -274,6 +282,7 @@ class Filter(Saveable, Generic[State]):
         self._states += [copy.deepcopy(self._states[0]) for _ in range(outputs - 1)]
         self._late_targets = np.repeat(self._late_targets, outputs, axis=1)
         self._output_shape = output_shape
+        self._allow_numbers()
 
     def _widen(self, dtype: np.dtype[Any]) -> None:
         template = self._new_state(self._channels, dtype)
@@ -281,6 +290,13 @@ class Filter(Saveable, Generic[State]):
         self._line = self._line.astype(dtype)
         self._late_targets = self._late_targets.astype(dtype)
         self._dtype = _DTYPES[dtype.name]
+        self._allow_numbers()
+
+    def _allow_numbers(self) -> None:
+        if self._channel_shape == self._output_shape == () and not self.latency:
+            dtype = self._line.dtype
+            self._number_types = (dtype.type, complex if dtype.kind == "c" else float)
+            self._one_target, self._one_output = np.empty(1, dtype), np.empty(1, dtype)
 
     @property
     def _kept(self) -> int:
@@ -327,6 +343,25 @@ class Filter(Saveable, Generic[State]):
             self._late_targets = queue[len(d) :].copy()
             d = queue[: len(d)].reshape(d.shape)
         return Run(output, d - output, {})
+
+    def _push_number(self, x: Any) -> bool:
+        """Move `x` into the line and its output into `_one_output`, unless it is not finite."""
+        if not delay_line.shift(self._line, self._span, x):
+            return False
+        self._predict(self._states[0], self._line, self._one_output)
+        return True
+
+    def _learn_number(self, d: Any) -> Any:
+        target, output = self._one_target, self._one_output
+        target[0] = d
+        try:
+            self._learn(self._states[0], self._line, target, output, NO_TRACE)
+        except DivergenceError:
+            self.reset()
+            raise
+        self._pushed = False
+        self._samples += 1
+        return target[0] - output[0]
 
     def _learn_outputs(self, d: Array, trace: Array) -> Array:
         targets = np.ascontiguousarray(d.T)

@@ -1,7 +1,38 @@
 """Range checks for settings. Each returns the value as a plain Python number."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+Check = Callable[[str, object], Value]
+
+
+class Setting(Generic[Value]):
+    """An attribute that is checked whenever it is set, so it may be changed in mid-stream.
+
+    Setting it drops the owner's cached ``_rule``, the settings as packed for its loop.
+    """
+
+    def __init__(self, check: Check[Value]) -> None:
+        self._check = check
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: object, value: Value) -> None:
+        vars(instance)[self._name] = self._check(self._name, value)
+        vars(instance).pop("_rule", None)
+
+    if TYPE_CHECKING:  # with no __get__, reading is as quick as for any attribute
+
+        def __get__(self, instance: object, owner: Any = None) -> Value: ...
+
+
+def optional(check: Check[Value]) -> Check[Value | None]:
+    """Like `check`, but None passes too."""
+    return lambda name, value: None if value is None else check(name, value)
 
 
 def whole(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
