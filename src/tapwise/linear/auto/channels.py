@@ -1,0 +1,41 @@
+"""Evening out reference channels that differ in units or nearly repeat one another."""
+
+import numpy as np
+
+from tapwise.core.signals import Array
+
+WINDOW = 512
+"""The least number of samples that the delay line keeps for `decorrelator`."""
+
+LOUD_QUANTILE = 0.9  # a channel's level is one that a few spikes cannot move
+LOADING = 0.01  # no combination of channels is boosted by more than about the inverse of this
+
+
+def next_refresh(learned: int) -> int:
+    """The count of learned samples at which the decorrelator is next computed."""
+    return min(2 * learned + 1, learned + 2048)
+
+
+def decorrelator(recent: Array, levels: Array) -> Array:
+    """A loaded inverse covariance ``M`` of the rows of `recent`, to be used as ``recent @ M``.
+
+    `levels` holds the greatest amplitude that each channel has kept up, and is updated. Going by
+    it, a channel that falls quiet is not boosted until its weights fit noise.
+    """
+    sizes = np.abs(recent)
+    for channel, size in enumerate(sizes.T):
+        if len(heard := size[size > 0]):
+            rank = int(LOUD_QUANTILE * len(heard))
+            levels[channel] = max(levels[channel], np.partition(heard, rank)[rank])
+    if not levels.any():
+        return np.eye(len(levels))
+    scales = np.where(levels > 0, levels, levels.max())
+    even = recent / scales
+    even /= np.maximum(1, np.abs(even).max(axis=1, keepdims=True))  # tames spikes
+    covariance = even.conj().T @ even
+    power = covariance.diagonal().real.max()
+    # With few samples, the covariance says little.
+    loading = LOADING + len(levels) / max(1, np.count_nonzero(sizes.any(axis=1)))
+    inverse = np.linalg.inv(covariance / (power or 1) + loading * np.eye(len(levels)))
+    boost = scales.max() / scales
+    return inverse * np.outer(boost, boost) / inverse.diagonal().real.mean()
