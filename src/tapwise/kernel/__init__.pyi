@@ -1,1 +1,14 @@
 from .auto import AutoKernelFilter as AutoKernelFilter
+from .coherence import KAP as KAP
+from .coherence import KNLMS as KNLMS
+from .fourier import RandomFourierLMS as RandomFourierLMS
+from .lms import KLMS as KLMS
+from .lms import KMCC as KMCC
+from .lms import QKLMS as QKLMS
+from .novelty import KAPA as KAPA
+from .novelty import MKAPA as MKAPA
+from .rls import KRLS as KRLS
+from .rls import BudgetKRLS as BudgetKRLS
+from .rls import SlidingKRLS as SlidingKRLS
+from .surprise import SCMKAPA as SCMKAPA
+from .tracker import KRLST as KRLST

@@ -1,0 +1,147 @@
+"""Linear algebra for compiled loops, on the leading `size` entries of float64 arrays.
+
+Kernels are real, so only targets and coefficients can be complex. Such a vector is *split*: one
+row of real parts and, for complex signals, one of imaginary parts. One compiled loop then serves
+both kinds of signal, and real ones do not pay for it.
+"""
+
+import numpy as np
+
+from tapwise.core.compiling import part
+from tapwise.core.signals import Array
+
+MAX_SIZE = 2**20
+"""The longest vector that `least` can search."""
+
+
+@part
+def dot(a: Array, b: Array, size: int) -> float:
+    """``aᵀb``."""
+    total = 0.0
+    for j in range(size):
+        total += a[j] * b[j]
+    return total
+
+
+@part
+def least(values: Array, size: int) -> int:
+    """The index of the least of some values ≥ 0; the first of those that agree to 9 digits."""
+    # Such floats sort like their bits. With the index in the lowest bits, the search vectorizes.
+    best = np.int64(2**63 - MAX_SIZE)
+    for j in range(size):
+        best = min(best, np.float64(values[j]).view(np.int64) & -MAX_SIZE | j)
+    return int(best & (MAX_SIZE - 1))
+
+
+@part
+def squared(value: complex) -> float:
+    """``|value|²``."""
+    return value.real * value.real + value.imag * value.imag
+
+
+@part
+def split_get(split: Array, index: int) -> complex:
+    """``split[index]``."""
+    return complex(split[0, index], split[1, index] if len(split) > 1 else 0.0)
+
+
+@part
+def split_set(split: Array, index: int, value: complex) -> None:
+    """``split[index] = value``."""
+    split[-1, index] = value.imag
+    split[0, index] = value.real
+
+
+@part
+def split_dot(split: Array, vector: Array, size: int) -> complex:
+    """``splitᵀ vector``."""
+    real = dot(split[0], vector, size)
+    return complex(real, dot(split[1], vector, size) if len(split) > 1 else 0.0)
+
+
+@part
+def split_add(split: Array, gain: complex, vector: Array, size: int) -> None:
+    """``split += gain · vector``."""
+    for row in range(len(split)):
+        factor = gain.imag if row else gain.real
+        for j in range(size):
+            split[row, j] += factor * vector[j]
+
+
+@part
+def set_column(matrix: Array, column: int, values: Array) -> None:
+    """``matrix[:, column] = values``, which may be too long."""
+    for k in range(len(matrix)):
+        matrix[k, column] = values[k]
+
+
+@part
+def copy_column(source: Array, column: int, target: Array, place: int) -> None:
+    """``target[:, place] = source[:, column]``."""
+    for k in range(len(source)):
+        target[k, place] = source[k, column]
+
+
+@part
+def multiply(matrix: Array, size: int, vector: Array, product: Array) -> None:
+    """``product = matrix · vector``, four rows at a time so that they share loads."""
+    for i in range(0, size, 4):
+        i1, i2, i3 = min(i + 1, size - 1), min(i + 2, size - 1), min(i + 3, size - 1)
+        sum0 = sum1 = sum2 = sum3 = 0.0
+        for j in range(size):
+            sum0 += matrix[i, j] * vector[j]
+            sum1 += matrix[i1, j] * vector[j]
+            sum2 += matrix[i2, j] * vector[j]
+            sum3 += matrix[i3, j] * vector[j]
+        product[i], product[i1], product[i2], product[i3] = sum0, sum1, sum2, sum3
+
+
+@part
+def multiply_transposed(matrix: Array, size: int, vector: Array, product: Array) -> None:
+    """``product = matrixᵀ · vector``, four rows at a time so that they share stores."""
+    for j in range(size):
+        product[j] = 0.0
+    for i in range(0, size - 3, 4):
+        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
+        for j in range(size):
+            product[j] += (
+                a * matrix[i, j]
+                + b * matrix[i + 1, j]
+                + c * matrix[i + 2, j]
+                + d * matrix[i + 3, j]
+            )
+    for i in range(size - size % 4, size):
+        a = vector[i]
+        for j in range(size):
+            product[j] += a * matrix[i, j]
+
+
+@part
+def subtract_outer(matrix: Array, size: int, keep: float, left: Array, right: Array) -> None:
+    """``matrix = keep · matrix − left rightᵀ``."""
+    for i in range(size):
+        factor = left[i]
+        for j in range(size):
+            matrix[i, j] = keep * matrix[i, j] - factor * right[j]
+
+
+@part
+def solve(system: Array, size: int, sides: Array) -> None:
+    """Replace each row ``b`` of `sides` with ``system⁻¹ b``, for a small positive definite system.
+
+    This reads only the lower triangle, and overwrites it.
+    """
+    for k in range(size - 1, -1, -1):
+        system[k, k] = inverse = 1.0 / system[k, k]
+        for i in range(k):
+            factor = system[k, i] * inverse
+            for j in range(i + 1):
+                system[i, j] -= factor * system[k, j]
+            for row in range(len(sides)):
+                sides[row, i] -= factor * sides[row, k]
+    for row in range(len(sides)):
+        for k in range(size):
+            rest = sides[row, k]
+            for j in range(k):
+                rest -= system[k, j] * sides[row, j]
+            sides[row, k] = rest * system[k, k]

@@ -1,0 +1,189 @@
+"""Kernel affine projection with the novelty criterion, on one scale or on several."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapwise.core.compiling import compiled
+from tapwise.core.settings import nonnegative
+from tapwise.core.signals import Array
+from tapwise.kernel.algebra import least, set_column, split_dot, split_set, squared
+from tapwise.kernel.gaussian import squared_distances
+from tapwise.kernel.multiscale import MultiscaleFilter, Owned, checked_widths, mix, train_owners
+
+
+class _NoveltyFilter(MultiscaleFilter[Owned]):
+    def __init__(self, taps: int, *, radius: float, tolerance: float, **window: Any) -> None:
+        super().__init__(taps, **window)
+        self.radius = nonnegative("radius", radius)
+        self.tolerance = nonnegative("tolerance", tolerance)
+
+    @abstractmethod
+    def _fixed_rates(self) -> Array:
+        """The rate of each Gaussian in the kernel."""
+
+    def _new_state(self, channels: int, dtype: np.dtype[Any]) -> Owned:
+        return Owned(*self._owned(channels, dtype))
+
+    def _loop(
+        self, state: Owned, line: Array, stride: int, d: Array, output: Array, trace: Array
+    ) -> None:
+        state.size, state.learned = _adapt(
+            *(state.centres, state.coefficients, state.regressors, state.targets, state.owners),
+            *(state.size, state.learned),
+            *(self._fixed_rates(), self.step, self.ridge, self.radius, self.tolerance),
+            *(line, stride, d, output, trace),
+        )
+
+
+class KAPA(_NoveltyFilter):
+    """Kernel affine projection that learns only from novel samples.
+
+    A sample is novel if ``|e| > tolerance`` and ``u`` is farther than `radius` from every centre;
+    the rest are discarded. A novel ``u`` becomes a centre, and the last `order` centres, with
+    errors ``E`` and kernel matrix ``G``, take the step
+
+        a += step · (G + ridge · I)⁻¹ E
+
+    where ``κ(u, c) = exp(−|u − c|² / (2 width²))``. Once centres cover the inputs nothing is
+    novel, so it stops following change. A novel sample costs O(size · taps · order + order³).
+
+    Parameters
+    ----------
+    width
+        By default ``√(taps · channels)``, which suits signals of unit power.
+    radius, tolerance
+        In the units of ``x`` and of ``d``. The defaults suit signals of unit power.
+    budget
+        The most centres. Once they are in use, a novel sample trains the nearest.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).standard_normal(2000)
+    >>> f = KAPA(1)
+    >>> bool(f.adapt(x, np.tanh(x)).error[-500:].std() < 0.1), f.size < 30
+    (True, True)
+
+    References
+    ----------
+    Liu and Príncipe, "Kernel affine projection algorithms", EURASIP Journal on Advances in Signal
+    Processing, 2008 (KAPA-2).
+    """
+
+    def __init__(
+        self,
+        taps: int,
+        *,
+        width: float | None = None,
+        step: float = 0.2,
+        order: int = 10,
+        ridge: float = 5e-3,
+        radius: float = 0.1,
+        tolerance: float = 0.1,
+        budget: int = 1000,
+    ) -> None:
+        window = {"step": step, "order": order, "ridge": ridge, "budget": budget}
+        super().__init__(taps, width=width, radius=radius, tolerance=tolerance, **window)
+
+    def _fixed_rates(self) -> Array:
+        return np.array([self._rate])
+
+
+class MKAPA(_NoveltyFilter):
+    """`KAPA` whose kernel is the sum of a Gaussian of each of the `widths`.
+
+    By default these are ``(0.71, 1, 0.22) · √(taps · channels)``. The other settings are those of
+    `KAPA`.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).standard_normal(2000)
+    >>> bool(MKAPA(1, widths=[0.5, 2]).adapt(x, np.tanh(x)).error[-500:].std() < 0.1)
+    True
+
+    References
+    ----------
+    Li, Zhao, Kou and Wang, "An affine projection algorithm with multi-scale kernels learning",
+    Journal of Electronics & Information Technology, doi:10.11999/JEIT190023 (NC-MKAPA).
+    """
+
+    def __init__(
+        self,
+        taps: int,
+        *,
+        widths: Sequence[float] | None = None,
+        step: float = 0.2,
+        order: int = 10,
+        ridge: float = 5e-3,
+        radius: float = 0.1,
+        tolerance: float = 0.1,
+        budget: int = 1000,
+    ) -> None:
+        window = {"step": step, "order": order, "ridge": ridge, "budget": budget}
+        super().__init__(taps, width=None, radius=radius, tolerance=tolerance, **window)
+        self.widths = checked_widths("widths", widths)
+
+    def _fixed_rates(self) -> Array:
+        return self._rates(self.widths, self._channels)
+
+
+@compiled
+def _adapt(
+    centres: Array,
+    coefficients: Array,
+    regressors: Array,
+    targets: Array,
+    owners: Array,
+    size: int,
+    learned: int,
+    rates: Array,
+    step: float,
+    ridge: float,
+    radius: float,
+    tolerance: float,
+    line: Array,
+    stride: int,
+    d: Array,
+    output: Array,
+    trace: Array,
+) -> tuple[int, int]:
+    budget, order = centres.shape[1], len(owners)
+    distances, kernels, mixture = np.empty(budget), np.empty(budget), np.empty(len(rates))
+    for scale in range(len(rates)):
+        mixture[scale] = 1.0
+    for n in range(len(d)):
+        u = line[(len(d) - 1 - n) * stride :]
+        squared_distances(centres, size, u, distances)
+        mix(distances, size, rates, mixture, kernels)
+        output[n] = split_dot(coefficients, kernels, size)
+
+        if d[n] == d[n] and (size == 0 or squared(d[n] - output[n]) > tolerance * tolerance):
+            owner = least(distances, size)
+            if size == 0 or distances[owner] > radius * radius:
+                if size < budget:
+                    owner = size
+                    set_column(centres, owner, u)
+                    size += 1
+                newest = learned % order
+                learned += 1
+                set_column(regressors, newest, u)
+                split_set(targets, newest, d[n])
+                owners[newest] = owner
+                train_owners(
+                    centres,
+                    coefficients,
+                    size,
+                    regressors,
+                    targets,
+                    owners,
+                    min(learned, order),
+                    rates,
+                    mixture,
+                    step,
+                    ridge,
+                )
+        if len(trace):
+            trace[n, 0] = size
+    return size, learned
