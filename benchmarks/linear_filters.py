@@ -29,7 +29,9 @@ def regressors(x, taps):
 def compare(name, ours, peer, d, *, tolerance_db):
     """One row of the table. Both jobs return their outputs, which must be equally good."""
     settled = slice(len(d) // 2, None)
-    residuals = [10 * np.log10(np.mean((d - np.ravel(job()))[settled] ** 2)) for job in (ours, peer)]
+    residuals = [
+        10 * np.log10(np.mean((d - np.ravel(job()))[settled] ** 2)) for job in (ours, peer)
+    ]
     if not residuals[0] <= residuals[1] + tolerance_db:
         raise SystemExit(f"{name}: the residuals are {residuals} dB, so the work differs")
     our_time, peer_time = (1e9 * time / len(d) for time in best_times(ours, peer, rounds=7))

@@ -42,12 +42,8 @@ def extend(line: Array, x: Array, channels: int, d: Array, extended: Array) -> b
 
 
 @compiled_step
-def shift(line: Array, span: int, x: complex) -> bool:
-    """Move one number into a one-channel line in place. Return False if it is not finite."""
-    sample = line.dtype.type(x)
-    if not np.isfinite(sample):
-        return False
+def shift(line: Array, span: int, x: complex) -> None:
+    """Move one number into a one-channel line, in place."""
     for i in range(min(span + 1, len(line) - 1), 0, -1):
         line[np.uintp(i)] = line[np.uintp(i - 1)]
-    line[0] = sample
-    return True
+    line[0] = x

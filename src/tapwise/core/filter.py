@@ -91,6 +91,19 @@ class Filter(Saveable, Generic[State]):
         """Write the outputs and leave `state` alone. Methods override this to be faster."""
         self._learn(copy.deepcopy(state), line, np.full_like(output, np.nan), output, NO_TRACE)
 
+    def _push_number(self, x: Any) -> Any:
+        """`push`, for a finite number on one channel. Methods override this to be faster."""
+        delay_line.shift(self._line, self._span, x)
+        output = np.empty(1, self._dtype)
+        self._predict(self._states[0], self._line, output)
+        return output[0]
+
+    def _learn_number(self, d: Any) -> Any:
+        """`learn`, for a finite number and one output. Methods override this to be faster."""
+        target, output = np.array([d], self._dtype), np.empty(1, self._dtype)
+        self._learn(self._states[0], self._line, target, output, NO_TRACE)
+        return target[0] - output[0]
+
     def _check_state(self, state: State) -> None:
         """Raise ``ValueError`` if a loaded state would lead the loop out of bounds."""
 
@@ -156,11 +169,11 @@ class Filter(Saveable, Generic[State]):
             output = self._outputs(self._extended(block, block[:0]), len(x))
         return _narrowed(output, x.dtype)
 
-    def push(self, x: ArrayLike) -> Any:
+    def push(self, x: Any) -> Any:
         """Take one sample (a number, or one for each channel) and return the output."""
-        if type(x) in self._number_types and not self._pushed and self._push_number(x):
+        if type(x) in self._number_types and abs(x) < _FITS_32_BITS and not self._pushed:
             self._pushed = True
-            return self._one_output[0]
+            return self._as_number(self._push_number(x))
         sample = self._one_sample(x, "x")
         signals.check_finite(sample[0], "x")
         self._prepare(sample, None)
@@ -170,12 +183,18 @@ class Filter(Saveable, Generic[State]):
         self._pushed = True
         return _narrowed(self._outputs(self._line, 1), sample.dtype)[0]
 
-    def learn(self, d: ArrayLike) -> Any:
+    def learn(self, d: Any) -> Any:
         """Learn the target of the sample just pushed, and return the error."""
         if not self._pushed:
             raise RuntimeError("learn(d) needs a new sample: call push(x) first")
-        if type(d) in self._number_types and abs(d) < _FITS_32_BITS:  # type: ignore[arg-type,operator]
-            return self._learn_number(d)
+        if type(d) in self._number_types and abs(d) < _FITS_32_BITS:
+            self._pushed = False
+            self._samples += 1
+            try:
+                return self._as_number(self._learn_number(d))
+            except DivergenceError:
+                self.reset()
+                raise
         sample = self._one_sample(d, "d")
         signals.check_finite(sample[0], "d", gaps=True)
         self._prepare(None, sample)
@@ -295,8 +314,9 @@ class Filter(Saveable, Generic[State]):
     def _allow_numbers(self) -> None:
         if self._channel_shape == self._output_shape == () and not self.latency:
             dtype = self._line.dtype
-            self._number_types = (dtype.type, complex if dtype.kind == "c" else float)
-            self._one_target, self._one_output = np.empty(1, dtype), np.empty(1, dtype)
+            plain = complex if dtype.kind == "c" else float
+            self._number_types = (plain, dtype.type)
+            self._as_number = plain if dtype == plain else dtype.type
 
     @property
     def _kept(self) -> int:
@@ -343,25 +363,6 @@ class Filter(Saveable, Generic[State]):
             self._late_targets = queue[len(d) :].copy()
             d = queue[: len(d)].reshape(d.shape)
         return Run(output, d - output, {})
-
-    def _push_number(self, x: Any) -> bool:
-        """Move `x` into the line and its output into `_one_output`, unless it is not finite."""
-        if not delay_line.shift(self._line, self._span, x):
-            return False
-        self._predict(self._states[0], self._line, self._one_output)
-        return True
-
-    def _learn_number(self, d: Any) -> Any:
-        target, output = self._one_target, self._one_output
-        target[0] = d
-        try:
-            self._learn(self._states[0], self._line, target, output, NO_TRACE)
-        except DivergenceError:
-            self.reset()
-            raise
-        self._pushed = False
-        self._samples += 1
-        return target[0] - output[0]
 
     def _learn_outputs(self, d: Array, trace: Array) -> Array:
         targets = np.ascontiguousarray(d.T)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tapwise.core.errors import DivergenceError
 from tapwise.core.settings import Setting, nonnegative, optional, positive, whole
 from tapwise.core.signals import Array
 from tapwise.linear import lms_loop
@@ -46,9 +47,22 @@ class _LMSFamily(LinearFilter[_State]):
     def _learn(self, state: _State, line: Array, d: Array, output: Array, trace: Array) -> None:
         rule = self._rule
         if not lms_loop.learn(state.weights, state.levels, line, self._channels, d, output, rule):
-            normalized = self._recipe().normalized
-            remedy = "step=0.5 would work" if normalized else lms_remedy(line, len(state.weights))
-            raise step_too_large(self, self.step, remedy)
+            raise self._diverged(line)
+
+    def _push_number(self, x: Any) -> Any:
+        return lms_loop.push_one(self._states[0].weights, self._line, x)
+
+    def _learn_number(self, d: Any) -> Any:
+        state = self._states[0]
+        error = lms_loop.learn_one(state.weights, state.levels, self._line, d, self._rule)
+        if error != error:
+            raise self._diverged(self._line)
+        return error
+
+    def _diverged(self, line: Array) -> DivergenceError:
+        if self._recipe().normalized:
+            return step_too_large(self, self.step, "step=0.5 would work")
+        return step_too_large(self, self.step, lms_remedy(line, self.taps * self._channels))
 
 
 class LMS(_LMSFamily):

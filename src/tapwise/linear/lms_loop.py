@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapwise.core.compiling import compiled, part
+from tapwise.core import delay_line
+from tapwise.core.compiling import compiled, compiled_step, part
 from tapwise.core.signals import Array
 
 # Error weightings.
@@ -56,17 +57,10 @@ def learn(
     weights: Array, levels: Array, line: Array, channels: int, d: Array, output: Array, rule: Any
 ) -> bool:
     """Learn a block by the `Recipe` whose fields are in `rule`. Return False on divergence."""
-    step, weighting, width, normalized, given_ridge = rule
     done = 0
     while done < len(d):
-        # Stretches start short, so that there is a level almost at once.
-        room = int(min(_STRETCH, max(1.0, levels[_HEARD])) - levels[_COUNT])
-        stop = min(len(d), done + max(1, room))
-        ridge = given_ridge
-        if ridge == FOLLOW_LEVEL:
-            ridge = levels[_RIDGE] * (len(weights) // channels) if levels[_HEARD] else np.inf
-        recipe = Recipe(step, weighting, width, normalized, ridge)
-
+        recipe = _recipe_now(rule, levels, len(weights) // channels)
+        stop = min(len(d), done + max(1, int(_room_in_stretch(levels))))
         grouped = stop - (stop - done) % 4
         if channels == 1:  # spelt out, so that the compiler can fold the strides
             energy = _learn_groups(weights, line, 1, d, output, done, grouped, recipe)
@@ -78,14 +72,37 @@ def learn(
             energy = max(energy, sample_energy)
 
         x = line[(len(d) - stop) * channels : (len(d) - done) * channels]
-        output_power = _measure(levels, x, d[done:stop], output[done:stop])
-        levels[_PEAK_ENERGY] = max(levels[_PEAK_ENERGY], energy)
-        if _has_diverged(recipe, levels, output_power):
+        if not _review(recipe, levels, _measure(x, d[done:stop], output[done:stop]), energy):
             return False
-        if levels[_COUNT] >= min(_STRETCH, max(1.0, levels[_HEARD])):
-            _close_stretch(levels)
         done = stop
     return True
+
+
+@compiled_step
+def push_one(weights: Array, line: Array, x: complex) -> Any:
+    """Move one number into a one-channel line, and return the output."""
+    delay_line.shift(line, len(weights) + EXTRA_SPAN, x)
+    output = weights.dtype.type(0)
+    for k in range(len(weights)):
+        output += weights[k] * line[k]
+    return output
+
+
+@compiled_step
+def learn_one(weights: Array, levels: Array, line: Array, d: complex, rule: Any) -> Any:
+    """Learn the newest sample of one channel, and return the error, or NaN on divergence."""
+    recipe, target = _recipe_now(rule, levels, len(weights)), weights.dtype.type(d)
+    output, energy = _learn_sample(weights, line, target, recipe)
+    sums = 1.0, _power(line[0]), _power(target), _power(target - output), _power(output)
+    return target - output if _review(recipe, levels, sums, energy) else np.nan
+
+
+@part
+def _recipe_now(rule: Any, levels: Array, taps: int) -> Recipe:
+    step, weighting, width, normalized, ridge = rule
+    if ridge == FOLLOW_LEVEL:
+        ridge = levels[_RIDGE] * taps if levels[_HEARD] else np.inf
+    return Recipe(step, weighting, width, normalized, ridge)
 
 
 @part
@@ -220,8 +237,8 @@ def _slide(line: Array, start: int, size: int, channels: int, sums: Any, loudest
 
 
 @part
-def _measure(levels: Array, x: Array, d: Array, output: Array) -> float:
-    """Add samples to the open stretch, and return the mean power of their output."""
+def _measure(x: Array, d: Array, output: Array) -> tuple[float, ...]:
+    """Count the samples outside gaps, and sum their powers of x, d, error and output."""
     count = sum_x = sum_d = sum_e = sum_y = 0.0
     for k in range(len(x)):
         sum_x += _power(x[k])
@@ -235,12 +252,33 @@ def _measure(levels: Array, x: Array, d: Array, output: Array) -> float:
         sum_x, channels = 0.0, len(x) // len(d)
         for k in range(len(x)):
             sum_x += 0.0 if np.isnan(d[len(d) - 1 - k // channels]) else _power(x[k])
+    return count, sum_x, sum_d, sum_e, sum_y
+
+
+@part
+def _review(recipe: Recipe, levels: Array, sums: tuple[float, ...], energy: float) -> bool:
+    """Add measured samples to the open stretch. Return False if they show divergence."""
+    count, sum_x, sum_d, sum_e, sum_y = sums
+    if count == 0:
+        return True
+    levels[_PEAK_D] = max(levels[_PEAK_D], sum_d / count)
+    levels[_PEAK_ENERGY] = energy = max(levels[_PEAK_ENERGY], energy)
+    runs_away = sum_y > _RUNAWAY * count * levels[_PEAK_D] and _step(recipe, energy) * energy > 2
+    if runs_away or not sum_y < np.inf:
+        return False
     levels[_COUNT] += count
     levels[_SUM_X] += sum_x
     levels[_SUM_D] += sum_d
     levels[_SUM_E] += sum_e
-    levels[_PEAK_D] = max(levels[_PEAK_D], sum_d / max(count, 1.0))
-    return sum_y / max(count, 1.0)
+    if _room_in_stretch(levels) <= 0:
+        _close_stretch(levels)
+    return True
+
+
+@part
+def _room_in_stretch(levels: Array) -> float:
+    """Stretches start short, so that there is a level almost at once."""
+    return min(_STRETCH, max(1.0, levels[_HEARD])) - levels[_COUNT]
 
 
 @part
@@ -263,14 +301,6 @@ def _close_stretch(levels: Array) -> None:
         doubt = 2 / heard  # a level from a few samples may be far too low
         levels[_RIDGE] = (_RIDGE_SHARE + doubt) * easing * levels[_TOTAL_X] / heard
     levels[_COUNT] = levels[_SUM_X] = levels[_SUM_D] = levels[_SUM_E] = 0.0
-
-
-@part
-def _has_diverged(recipe: Recipe, levels: Array, output_power: float) -> bool:
-    """Whether the output has run away, by a step large enough to be the cause."""
-    energy = levels[_PEAK_ENERGY]
-    overshoots = _step(recipe, energy) * energy > 2
-    return not output_power < np.inf or (overshoots and output_power > _RUNAWAY * levels[_PEAK_D])
 
 
 @part
