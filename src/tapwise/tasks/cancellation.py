@@ -1,0 +1,163 @@
+"""Removing from a recording whatever a reference explains."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tapwise.core import signals
+from tapwise.core.settings import positive
+from tapwise.core.signals import Array
+from tapwise.tasks.estimate import Estimate, as_recording, decibels, per_output, shown, variance
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(eq=False, repr=False)
+class Cancellation:
+    """What `cancel` found. With several primaries, each number is an array with one for each."""
+
+    clean: Array
+    """The primary less the interference. It keeps the primary's shape and offset."""
+    interference: Array
+    """What was removed."""
+    found: Any
+    """Whether there was anything to cancel. If not, `clean` is the primary."""
+    reduction_db: Any
+    """The power of the primary over that of `clean`, offsets aside."""
+    delay: Any
+    """The commonest of `delays`."""
+    delays: Array
+    """At each sample, how many samples later than the reference the interference arrives."""
+    drift_ppm: Any
+    """How fast the delay grows, in samples per million."""
+    model: Any
+    """The learned path: ``model.apply(reference)`` is the interference in a new recording."""
+    rate: float | None
+    """The sample rate of the primary, if it was given."""
+
+    def plot(self) -> "Figure":
+        """Draw the primary before and after, as waveform and spectrum."""
+        from tapwise.plots.cancellation import before_and_after
+
+        primary = np.where(np.isnan(self.interference), np.nan, self.clean + self.interference)
+        return before_and_after(primary, self.clean, self.rate)
+
+    def __repr__(self) -> str:
+        size = f"{len(self.clean):,} samples"
+        if not np.any(self.found):
+            return f"Cancellation({size}, found nothing to cancel)"
+        facts = [size, f"reduction_db={shown(self.reduction_db)}", f"delay={shown(self.delay)}"]
+        if np.any(self.drift_ppm):
+            facts.append(f"drift_ppm={shown(self.drift_ppm)}")
+        if not np.all(self.found):
+            facts.append(f"found nothing to cancel in columns {shown(np.flatnonzero(~self.found))}")
+        return f"Cancellation({', '.join(facts)})"
+
+
+def cancel(
+    primary: ArrayLike,
+    *,
+    reference: ArrayLike,
+    rate: float | None = None,
+    reference_rate: float | None = None,
+    nonlinear: bool = False,
+    causal: bool = False,
+) -> Cancellation:
+    """Remove from `primary` whatever `reference` explains, with nothing to tune.
+
+    The delay and length of the path are found from the data, and a path that drifts or switches
+    is followed. NaN is a gap: `clean` is NaN at a gap in the primary, and wherever the path
+    carries a gap in the reference.
+
+    Parameters
+    ----------
+    primary
+        The wanted signal plus interference: ``(n,)``, or ``(n, outputs)`` to clean several.
+    reference
+        The source of the interference: ``(m,)`` or ``(m, channels)``. It starts when the primary
+        does, and counts as silent after its end.
+    rate, reference_rate
+        Samples a second. The reference is resampled if its rate differs.
+    nonlinear
+        Also model a distortion, such as saturation, before or after the path.
+    causal
+        Use only the past of each sample, as a live stream must.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> noise, wanted = rng.standard_normal(5000), 0.1 * np.sin(np.arange(5000) / 9)
+    >>> result = cancel(wanted + 0.7 * np.roll(noise, 30), reference=noise)
+    >>> result.delay, round(result.reduction_db)
+    (30, 20)
+    """
+    d, x = as_recording(primary, "primary"), as_recording(reference, "reference")
+    rate = None if rate is None else positive("rate", rate)
+    if reference_rate is not None:
+        if rate is None:
+            raise ValueError("reference_rate needs rate, the sample rate of the primary, too")
+        x = _resampled(x, positive("reference_rate", reference_rate), rate)
+
+    estimate = _estimate(d, x, rate, nonlinear=nonlinear, causal=causal)
+
+    interference = estimate.interference.reshape(d.shape)
+    clean = d - interference
+    delays = estimate.delays if d.ndim == 2 else estimate.delays[:, 0]
+    columns = zip(d.reshape(len(d), -1).T, clean.reshape(len(d), -1).T, strict=True)
+    reductions = [decibels(variance(old, new), variance(new, new)) for old, new in columns]
+    return Cancellation(
+        clean=clean,
+        interference=interference,
+        found=per_output(estimate.found, d),
+        reduction_db=per_output(reductions, d),
+        delay=per_output([_commonest(column) for column in estimate.delays.T], d),
+        delays=delays,
+        drift_ppm=per_output(estimate.drift_ppm, d),
+        model=estimate.model,
+        rate=rate,
+    )
+
+
+def _estimate(d: Array, x: Array, rate: float | None, *, nonlinear: bool, causal: bool) -> Estimate:
+    """Choose the engine. Each is imported on use, so that a run loads only its own."""
+    if causal:
+        from tapwise.tasks.streaming import cancel_streaming
+
+        return cancel_streaming(d, x, nonlinear=nonlinear)
+    from tapwise.tasks.short_path import cancel_short_path
+
+    return cancel_short_path(d, x, nonlinear=nonlinear)
+
+
+def _resampled(x: Array, old_rate: float, new_rate: float) -> Array:
+    """Bring a reference to a new rate. Its gaps stay gaps, and its offset does not ring."""
+    if old_rate == new_rate:
+        return x
+    import soxr
+
+    def resample(row: Array) -> Array:
+        if np.iscomplexobj(row):
+            return resample(row.real) + 1j * resample(row.imag)
+        gaps = np.isnan(row)
+        known = np.flatnonzero(~gaps)
+        if 0 < len(known) < len(row):
+            row = np.interp(np.arange(len(row)), known, row[known]).astype(row.dtype)
+        level = row.mean()
+        new = soxr.resample(row - level, old_rate, new_rate, "VHQ") + level
+        if gaps.any():
+            old_times = np.arange(len(new) + 1) * (old_rate / new_rate)
+            gaps_before = np.interp(old_times, np.arange(len(row) + 1), np.r_[0, gaps.cumsum()])
+            new[np.diff(gaps_before) > 0] = np.nan
+        return new
+
+    rows = [resample(row) for row in x.reshape(len(x), signals.channel_count(x)).T]
+    return np.stack(rows, axis=1).reshape(-1, *x.shape[1:])
+
+
+def _commonest(delays: Array) -> int:
+    starts = np.concatenate([[0], np.flatnonzero(delays[1:] != delays[:-1]) + 1])
+    values, run_values = np.unique(delays[starts], return_inverse=True)
+    return int(values[np.argmax(np.bincount(run_values, np.diff(starts, append=len(delays))))])

@@ -1,0 +1,77 @@
+"""What `cancel`, its engines and `identify` share: taking recordings in and stating results."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tapwise.core import signals
+from tapwise.core.signals import Array
+from tapwise.tasks.lags import power
+
+_PIECE = 2**18
+# Beyond the reach of 64-bit arithmetic, and so the figure given for an exact result.
+_MOST_DB = 320.0
+
+
+@dataclass(eq=False)
+class Estimate:
+    """What an engine of `cancel` returns. Every array has a last axis for the primaries."""
+
+    interference: Array
+    """``(n, outputs)`` in the primary's precision; NaN where a gap in the reference reaches."""
+    delays: Array
+    """``(n, outputs)`` whole numbers."""
+    drift_ppm: Array
+    found: Array
+    model: Any
+
+
+def as_recording(values: ArrayLike, name: str) -> Array:
+    """A signal that has samples, runs down axis 0 and holds no infinity."""
+    signal = signals.as_signal(values, name)
+    if len(signal) == 0:
+        raise ValueError(f"{name} has no samples")
+    if signals.channel_count(signal) > len(signal):
+        raise ValueError(
+            f"{name} has shape {signal.shape}, which is more channels than samples; "
+            f"time runs down axis 0, so transpose it ({name}.T)"
+        )
+    signals.check_finite(signal, name, gaps=True)
+    return signal
+
+
+def variance(values: Array, known_like: Array) -> float:
+    """The variance of `values` where `known_like` has no gap, in 64 bits and little memory."""
+    kind = np.result_type(values, np.float64)
+    cuts = range(_PIECE, len(values), _PIECE)
+    pieces = list(zip(np.split(values, cuts), np.split(~np.isnan(known_like), cuts), strict=True))
+    count = max(1, sum(np.count_nonzero(known) for _, known in pieces))
+    mean = sum(piece[known].sum(dtype=kind) for piece, known in pieces) / count
+    return sum(float(power(piece[known] - mean).sum()) for piece, known in pieces) / count
+
+
+def decibels(before: float, after: float) -> float:
+    """The ratio of two powers, always finite."""
+    if before == after:
+        return 0.0
+    with np.errstate(divide="ignore"):
+        return float(np.clip(10 * (np.log10(before) - np.log10(after)), -_MOST_DB, _MOST_DB))
+
+
+def per_output(values: ArrayLike, signal: Array) -> Any:
+    """One value for each column of `signal`, or a plain number if it has no such axis."""
+    array = np.asarray(values)
+    return array if signal.ndim == 2 else array.item()
+
+
+def shown(values: Any) -> str:
+    """A number or a few of them, for a ``repr``."""
+    return np.array2string(
+        np.asarray(values),
+        separator=", ",
+        threshold=8,
+        max_line_width=200,
+        formatter={"float_kind": "{:.1f}".format, "int_kind": str},
+    )

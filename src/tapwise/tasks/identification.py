@@ -1,0 +1,139 @@
+"""Learning a system from records of its input and output."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tapwise.core import signals
+from tapwise.core.signals import Array
+from tapwise.tasks.estimate import as_recording, decibels, per_output, shown, variance
+from tapwise.tasks.short_path import identify_short_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(eq=False, repr=False)
+class Identification:
+    """What `identify` found. With several outputs, each number is an array with one for each.
+
+    The linear model is ``y[n] = offset + Σ_k weights[k] · x[n − first_lag − k]``.
+    """
+
+    weights: Array
+    """The impulse response, of shape ``(taps[, channels][, outputs])``."""
+    first_lag: int
+    """The lag of ``weights[0]``, which is 0 unless the output leads."""
+    offset: Any
+    """The constant term."""
+    delay: Any
+    """The lag at which the response starts abruptly, or else that of its strongest tap."""
+    fit_db: Any
+    """The variance of the output over the power of the error, on held-back data."""
+    found: Any
+    """Whether the input explains anything. If not, the weights are zero."""
+    model: Any
+    """The system, to `save` or to `apply` to an input."""
+
+    def simulate(self, x: ArrayLike, initial: ArrayLike | None = None) -> Array:
+        """The output for a new input, lined up with it.
+
+        `initial` holds the first samples of the output, if they were measured. The result starts
+        with them, in place of samples that depend on the unknown input before `x` began.
+        """
+        output = self.model.apply(x)
+        if initial is None:
+            return output
+        start = signals.as_numbers(initial, "initial")
+        start = start.reshape(1) if start.ndim == 0 else start
+        signals.check_finite(start, "initial", gaps=True)
+        if start.shape[1:] != output.shape[1:] or len(start) > len(output):
+            raise ValueError(
+                f"initial has shape {start.shape}, but must be the first samples of an output of "
+                f"shape {output.shape}"
+            )
+        np.copyto(output[: len(start)], start, where=~np.isnan(start))
+        return output
+
+    def plot(self) -> "Figure":
+        """Draw the impulse response and the frequency response."""
+        from tapwise.plots.identification import response
+
+        return response(self.weights, self.first_lag)
+
+    def __repr__(self) -> str:
+        if not np.any(self.found):
+            return "Identification(found no response: x does not explain y)"
+        return (
+            f"Identification({len(self.weights)} taps from lag {self.first_lag}, "
+            f"delay={shown(self.delay)}, fit_db={shown(self.fit_db)})"
+        )
+
+
+def identify(x: Any, y: Any, *, nonlinear: bool = False) -> Identification:
+    """Learn the system that turns `x` into `y`, with nothing to tune.
+
+    The delay and length of the response are chosen on held-back data. Outliers and gaps (NaN)
+    in either signal are passed over.
+
+    Parameters
+    ----------
+    x, y
+        The input, ``(n,)`` or ``(n, channels)``, and the output, ``(n,)`` or ``(n, outputs)``.
+        Lists of arrays are separate records of one system.
+    nonlinear
+        Fit a nonlinear model of past inputs and outputs.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).standard_normal(2000)
+    >>> result = identify(x, 3 + np.convolve(x, [0, 0, 1, -0.5])[:2000])
+    >>> result.weights.round(3), result.delay, round(result.offset, 3)
+    (array([ 0. ,  0. ,  1. , -0.5]), 2, 3.0)
+    """
+    inputs, outputs = _records(x, "x"), _records(y, "y")
+    if len(inputs) != len(outputs):
+        raise ValueError(
+            f"x has {len(inputs)} record(s) and y has {len(outputs)}; give an output for each "
+            "input. A list of arrays is a list of records: join channels with np.column_stack"
+        )
+    if nonlinear:
+        raise NotImplementedError("identify(nonlinear=True) is not available yet")
+    return _identify_linear(inputs, outputs)
+
+
+def _identify_linear(inputs: list[Array], outputs: list[Array]) -> Identification:
+    model, delays, found, errors = identify_short_path(inputs, outputs)
+    y = np.concatenate(outputs)
+    fits = [
+        decibels(variance(column, error), np.nanmean(abs(error) ** 2)) if any_found else 0.0
+        for column, error, any_found in zip(y.reshape(len(y), -1).T, errors, found, strict=True)
+    ]
+    gains = model.weights.sum(axis=0, dtype=np.result_type(model.weights, np.float64))
+    offsets = model.offset.ravel() - model.level.ravel() @ gains.reshape(model.level.size, -1)
+    return Identification(
+        weights=model.weights.copy(),
+        first_lag=model.first_lag,
+        offset=per_output(offsets, y),
+        delay=per_output(delays, y),
+        fit_db=per_output(fits, y),
+        found=per_output(found, y),
+        model=model,
+    )
+
+
+def _records(values: Any, name: str) -> list[Array]:
+    """A list of arrays is a list of records; a list of numbers or of plain rows is one record."""
+    several = isinstance(values, list | tuple) and len(values) and getattr(values[0], "ndim", 0)
+    if not several:
+        return [as_recording(values, name)]
+    records = [as_recording(record, f"{name}[{index}]") for index, record in enumerate(values)]
+    for index, record in enumerate(records):
+        if record.shape[1:] != records[0].shape[1:]:
+            raise ValueError(
+                f"{name}[{index}] has shape {record.shape} and {name}[0] has {records[0].shape}; "
+                "every record needs the same channels"
+            )
+    return records

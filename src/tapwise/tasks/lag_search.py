@@ -1,0 +1,90 @@
+"""Where a path lies: the lags at which the whitened reference and target are correlated."""
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.tasks.lags import lagged, power
+from tapwise.tasks.regression import clipped, quantile
+
+MAX_DELAY = 2**15
+
+# Correlations of separate frames add in power, so a path that changes does not cancel itself.
+_FRAMES = 3
+_BANDS = 256
+# Whitening lifts no band by more than this, or it would raise leakage into a false peak.
+_MOST_LIFT = 1e4
+# A lag stands out at this many times the median power: one chance in ten million.
+_STANDS_OUT = 15.0
+# A response starts abruptly at a tap this many times larger than all before it...
+_ABRUPT = 5.0
+# ...unless that tap is below this share of the strongest, like the first of a windowed sinc.
+_NEGLIGIBLE = 0.04
+
+
+class LagSearch:
+    """Holds the whitened spectra of a reference, for any number of targets."""
+
+    def __init__(self, rows: Array, is_complex: bool) -> None:
+        count = rows.shape[1]
+        self._hop = -(-count // _FRAMES)
+        self.reach = min(self._hop, MAX_DELAY)
+        self._size = _quick_size(self._hop + 2 * self.reach)
+        self._type = np.complex64 if is_complex else np.float32
+        self._forward = np.fft.fft if is_complex else np.fft.rfft
+        self._inverse = np.fft.ifft if is_complex else np.fft.irfft
+        lags = range(-self.reach, self.reach + 1)
+        self._spectra = [self._whitened(clipped(row, 2.0), lags) for row in rows]
+
+    def strengths(self, target: Array) -> Array:
+        """For each channel and each lag from ``−reach`` on, a strength that chance keeps under 1."""
+        sizes = abs(target[target != 0])
+        strengths = np.zeros((len(self._spectra), 2 * self.reach + 1), np.float32)
+        if not len(sizes):
+            return strengths
+        limit = 1.5 * quantile(sizes, 0.9)
+        spectra = self._whitened(clipped(target, limit) / limit, range(1)).conj()
+        for row, reference in zip(strengths, self._spectra, strict=True):
+            correlations = self._inverse(reference * spectra, self._size)[:, 2 * self.reach :: -1]
+            row[:] = power(correlations).sum(axis=0)
+            # Rounding sets the floor where both signals are mostly silent.
+            row /= _STANDS_OUT * max(quantile(row, 0.5), 1e-6 * row.max(), 1e-30)
+        return strengths
+
+    def _whitened(self, row: Array, lags: range) -> Array:
+        frames = np.zeros((_FRAMES, self._size), self._type)
+        for index, frame in enumerate(frames):
+            past = lagged(row, lags, index * self._hop, (index + 1) * self._hop)
+            frame[: len(past)] = past
+        spectra = self._forward(frames)
+        width = max(8, spectra.shape[1] // _BANDS)
+        starts = np.arange(0, spectra.shape[1], width)
+        widths = np.diff(starts, append=spectra.shape[1])
+        bands = np.add.reduceat(power(spectra).sum(axis=0), starts) / widths
+        bands += bands.mean() / _MOST_LIFT + np.float32(1e-30)
+        spectra *= np.repeat(bands**-0.5, widths).astype(np.float32)
+        return spectra
+
+
+def support(strengths: Array, about: int, most: int) -> range:
+    """The places that stand out, as far as `most` of them in a row can hold, nearest `about`."""
+    places = (strengths > 1).nonzero()[0]
+    places = places[np.argsort(abs(places - about), kind="stable")]
+    places = np.concatenate([[about], places])
+    firsts, lasts = np.minimum.accumulate(places), np.maximum.accumulate(places)
+    last_to_fit = np.count_nonzero(lasts - firsts < most) - 1
+    return range(int(firsts[last_to_fit]), int(lasts[last_to_fit]) + 1)
+
+
+def first_arrival(weights: Array) -> int:
+    """The tap at which a ``(taps, channels)`` response starts abruptly, or else its strongest."""
+    sizes = np.linalg.norm(weights, axis=1)
+    strongest = int(np.argmax(sizes))
+    before = np.maximum.accumulate(np.concatenate([[0], sizes[:-1]]))
+    abrupt = (sizes > _ABRUPT * before) & (sizes > _NEGLIGIBLE * sizes[strongest])
+    abrupt[:2] = False  # too little lies before these to tell
+    return int(np.argmax(abrupt)) if abrupt.any() else strongest
+
+
+def _quick_size(least: int) -> int:
+    """The next transform size that has only small factors."""
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 9, 15, 25))

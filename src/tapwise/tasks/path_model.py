@@ -1,0 +1,81 @@
+"""The linear path that `cancel` and `identify` learn, as a model to save and use again."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tapwise.core import signals
+from tapwise.core.saving import Saveable, fields_of
+from tapwise.core.settings import whole
+from tapwise.core.signals import Array
+from tapwise.tasks.lags import convolve, lagged, reached
+
+_PIECE = 2**18
+
+
+@dataclass(eq=False, repr=False)
+class PathModel(Saveable):
+    """A fixed linear path, which may look ahead::
+
+        output[n] = offset + Σ_k weights[k] · (x[n − first_lag − k] − level)
+
+    >>> PathModel(np.array([1.0, 0.5]), 1, np.array(0.0), np.array(0.0)).apply([2, 0, 0, 0])
+    array([0., 2., 1., 0.])
+    """
+
+    weights: Array
+    """The impulse response, of shape ``(taps[, channels][, outputs])``."""
+    first_lag: int
+    """The lag of ``weights[0]``; negative if the output leads."""
+    level: Array
+    """The resting value of each channel, which it is taken to have outside a recording."""
+    offset: Array
+    """The value of each output while the input rests."""
+
+    def apply(self, x: ArrayLike) -> Array:
+        """The output for a whole recording, lined up with it. It is NaN where a gap reaches."""
+        x = signals.as_signal(x, "x")
+        signals.check_finite(x, "x", gaps=True)
+        if signals.channel_count(x) != self.level.size:
+            raise ValueError(
+                f"x has shape {x.shape}, but the model was learned from {self.level.size} "
+                f"channel(s); pass shape (n, {self.level.size}), with time down axis 0"
+            )
+        kind = np.result_type(x, 1j if np.iscomplexobj(self.weights) else 1)
+        output = np.empty((len(x), self.offset.size), kind)
+        rows = x.reshape(len(x), self.level.size).T
+        for start in range(0, len(x), _PIECE):
+            self._fill(rows, start, output[start : start + _PIECE])
+        return output.reshape(len(x), *self.offset.shape)
+
+    def _fill(self, rows: Array, start: int, output: Array) -> None:
+        output[:] = self.offset
+        paths = self.weights.reshape(len(self.weights), len(rows), -1)
+        for channel, column in np.argwhere(paths.any(axis=0)):
+            used = np.flatnonzero(paths[:, channel, column])
+            path = paths[used[0] : used[-1] + 1, channel, column]
+            lags = range(self.first_lag + used[0], self.first_lag + used[-1] + 1)
+            level = self.level.flat[channel]
+            past = lagged(rows[channel], lags, start, start + len(output), fill=level)
+            past = np.subtract(past, level, dtype=np.result_type(past, np.float64))
+            gaps = np.isnan(past)
+            past[gaps] = 0
+            output[:, column] += convolve(past[np.newaxis], path[:, np.newaxis])
+            output[reached(gaps, len(path)), column] = np.nan
+
+    def __repr__(self) -> str:
+        return f"PathModel(weights of shape {self.weights.shape}, first_lag={self.first_lag})"
+
+    def _export(self) -> dict[str, Any]:
+        return fields_of(self)
+
+    @classmethod
+    def _restore(cls, content: dict[str, Any]) -> Self:
+        weights, level, offset = (
+            signals.as_numbers(content[name], name) for name in ("weights", "level", "offset")
+        )
+        if not weights.size or weights.shape[1:] != level.shape + offset.shape:
+            raise ValueError("its weights do not match its channels and outputs")
+        return cls(weights, whole("first_lag", content["first_lag"], least=-(2**40)), level, offset)

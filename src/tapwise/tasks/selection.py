@@ -1,0 +1,119 @@
+"""Choosing the simplest model that held-back blocks support."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.tasks import normal_equations as equations
+
+# Standard errors by which a model must beat a simpler one that is the natural default.
+CONVINCING = 3.0
+# A gain of this share of the loss needs no standard errors, if most blocks show it.
+_LARGE = 0.25
+# Simplicity may cost this share of the loss at most.
+_AFFORDABLE = 0.02
+# Differences below this share of the target's power are rounding.
+_ROUNDING = 1e-11
+_MOST_SIZES = 40
+
+
+@dataclass(eq=False)
+class Folds:
+    """A plan for cross-validation: which blocks teach, and how much, to predict which others."""
+
+    teachers: Array
+    """``(folds, blocks)`` weights."""
+    tested: list[slice]
+
+    @classmethod
+    def interleaved(cls, blocks: int, count: int) -> "Folds":
+        """Each of `count` folds predicts every `count`-th block from all the rest."""
+        count = min(count, blocks)
+        teachers = np.arange(blocks) % count != np.arange(count)[:, np.newaxis]
+        return cls(teachers.astype(float), [slice(fold, None, count) for fold in range(count)])
+
+    def sums(self, matrices: Array) -> Array:
+        """The matrix that each fold learns from."""
+        flat = matrices.reshape(len(matrices), -1).view(float)
+        return (self.teachers @ flat).view(matrices.dtype).reshape(-1, *matrices.shape[1:])
+
+    def losses(self, matrices: Array, ridge: float, sizes: Array) -> Array:
+        """The held-back loss in each block (rows) with each count of leading regressors."""
+        losses = np.zeros((len(matrices), len(sizes)))
+        for total, blocks in zip(self.sums(matrices), self.tested, strict=True):
+            coefficients = equations.solve(total, ridge, sizes)
+            losses[blocks] = equations.losses(matrices[blocks], coefficients)
+        return losses
+
+
+@dataclass(eq=False)
+class Choice:
+    """The lags to keep, with the held-back loss of each block."""
+
+    lags: range
+    losses: Array
+    found: bool
+    """Whether they beat a constant convincingly."""
+
+
+def choose_lags(matrices: Array, lags: range, ridge: float, folds: Folds) -> Choice:
+    """Trim `lags`, first at the far end and then at the near end."""
+    channels = (matrices.shape[1] - 2) // len(lags)
+    counts = np.concatenate([[0], _ladder(len(lags))])
+    losses = folds.losses(matrices, ridge, counts * channels)
+    without = losses[:, 0]
+    rounding = _ROUNDING * without.sum()
+    lags = lags[: counts[1 + simplest(losses[:, 1:], rounding)]]
+
+    backwards = np.arange(len(lags) * channels)[::-1]
+    counts = np.union1d(_ladder(len(lags)), [lags.stop if 0 in lags else 1])
+    losses = folds.losses(equations.restricted(matrices, backwards), ridge, counts * channels)
+    chosen = simplest(losses, rounding)
+    causal = np.count_nonzero(counts <= lags.stop)
+    if 0 < causal <= chosen and not beats(losses[:, chosen], losses[:, causal - 1]):
+        chosen = simplest(losses[:, :causal], rounding)
+    return Choice(lags[-counts[chosen] :], losses[:, chosen], beats(losses[:, chosen], without))
+
+
+def simplest(losses: Array, rounding: float = 0.0) -> int:
+    """The first column of block losses that is within a standard error of the best."""
+    totals = losses.sum(axis=0)
+    best = int(np.argmin(totals))
+    excess = totals - totals[best]
+    unclear = equations.significance(losses - losses[:, best : best + 1]) < 1
+    return int(np.argmax(unclear & (excess <= _AFFORDABLE * totals[best]) | (excess <= rounding)))
+
+
+def beats(losses: Array, rival: Array) -> bool:
+    """Whether block losses are convincingly below a rival's."""
+    gains = rival - losses
+    if gains.sum() > _LARGE * rival.sum() and np.median(gains - _LARGE * rival) > 0:
+        return True
+    # In proportion, so that one block with a great gain does not swell the standard error.
+    shares = gains / np.maximum(rival + losses, np.finfo(float).tiny)
+    clearest = max(equations.significance(gains), equations.significance(shares))
+    return bool(gains.sum() > 0 and clearest > CONVINCING)
+
+
+def ridge_for(matrix: Array, samples: int) -> float:
+    """The ridge that treats the weights as random, with the size that the data suggest.
+
+    It holds back the weights only in directions that the reference barely excites.
+    """
+    count = len(matrix) - 2
+    plain = equations.solve(matrix, 0.0, np.array([0, count]))
+    total, left = equations.losses(matrix, plain)
+    noise = max(left, 0.0) / max(samples - count - 1, 1)
+    if not (noise > 0 and total > left):
+        return 0.0
+    ridge = noise * matrix.diagonal()[1:-1].real.sum() / max(total - left, count * noise)
+    weights = equations.solve(matrix, ridge)[1:-1]
+    return float(count * noise / max(np.vdot(weights, weights).real, count * noise / ridge))
+
+
+def _ladder(most: int) -> Array:
+    """Counts up to `most`: all of them if they are few."""
+    if most <= _MOST_SIZES:
+        return np.arange(1, most + 1)
+    return np.linspace(1, most, _MOST_SIZES).round().astype(int)

@@ -1,0 +1,61 @@
+"""How much each sample counts in a fit: the inverse of its error's likely power.
+
+Quiet stretches of the wanted signal count for more, and outliers for next to nothing. Trust moves
+in factors of four, because the normal equations cost little where it is constant.
+"""
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.tasks.lags import power
+from tapwise.tasks.regression import quantile
+
+_CELL = 128
+# The power of Gaussian noise over the median of its squares.
+_POWER_PER_MEDIAN = 2.2
+# An error counts half at three standard deviations.
+_OUTLIER_POWER = 9.0
+# No stretch is taken to be quieter than this share of the loud ones...
+_QUIETEST = 1e-4
+# ...or than this share of the target's peak power, below which errors are rounding.
+_EXACT = 1e-13
+
+
+def trust_in(error: Array, usable: Array, *, unexplained: bool = False) -> Array:
+    """The trust in each sample, given the errors of a fit.
+
+    `unexplained` says that nothing has been fitted yet, so a quiet stretch proves nothing: the
+    primary may be muted there.
+    """
+    squares = power(error[usable])
+    trust = np.zeros(len(error))
+    if not len(squares):
+        return trust
+    cells = max(1, len(squares) // _CELL)
+    width = len(squares) // cells
+    table = squares[: cells * width].reshape(cells, width)
+    noise = _POWER_PER_MEDIAN * np.partition(table, width // 2, axis=1)[:, width // 2]
+    if unexplained:  # nor does a spike, which may be the interference itself
+        noise = np.maximum(noise, max(quantile(noise, 0.75), quantile(squares, 0.95) / 4))
+    noise = np.maximum(noise, max(_QUIETEST * quantile(noise, 0.9), _EXACT))
+    typical = quantile(noise, 0.5)
+    noise = np.repeat(typical * _in_fours(noise / typical), width)
+    noise = np.append(noise, np.full(len(squares) - len(noise), noise[-1]))
+
+    outliers = (squares > _OUTLIER_POWER * noise).nonzero()[0]
+    noise[outliers] *= _in_fours(1 + squares[outliers] / (_OUTLIER_POWER * noise[outliers]))
+    trust[usable] = 1 / noise
+    return trust
+
+
+def unevenness(trust: Array, other: Array) -> float:
+    """How far two sets of trust are from being in proportion: 0 if they are, 0.1 if it matters."""
+    both = (trust > 0) & (other > 0)
+    if not both.any():
+        return 0.0
+    first, second = trust[both], other[both]
+    return 1 - float(np.sqrt(first * second).sum() ** 2 / (first.sum() * second.sum()))
+
+
+def _in_fours(values: Array) -> Array:
+    return np.exp2(2 * np.round(np.log2(values) / 2))
