@@ -1,0 +1,120 @@
+"""Reading and writing by suffix. Each format is a module with ``read`` and ``write``."""
+
+import os
+from collections.abc import Iterable
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from tapwise.files.outputs import Outputs
+from tapwise.files.recording import Array, Edit, Recording, Signals
+from tapwise.files.selection import Wanted, pick
+
+_SIGMF_PAIR = (".sigmf-meta", ".sigmf-data")
+_SUFFIXES = {
+    "audio": (".wav", ".flac", ".ogg", ".aiff", ".aif", ".w64", ".caf"),
+    "text": (".csv", ".tsv", ".txt", ".dat"),
+    "parquet": (".parquet",),
+    "npy": (".npy",),
+    "matlab": (".mat",),
+    "edf": (".edf",),
+    "sigmf": _SIGMF_PAIR,
+}
+_EXTRAS = {"edfio": "edf", "sigmf": "sigmf", "h5py": "hdf5"}
+
+
+def read_recording(path: Path) -> Recording:
+    """Open a file of any known format. Whatever is wrong with it raises ``ValueError``."""
+    if not path.is_file():
+        problem = "is not a file" if path.exists() else "does not exist"
+        raise ValueError(f"{path} {problem}; check the name")
+    if not path.stat().st_size:
+        raise ValueError(f"{path} is empty; export or record it again")
+    try:
+        return format_of(path).read(path)
+    except ModuleNotFoundError as missing:
+        raise _missing_extra(path, missing) from None
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as problem:  # each library has its own kinds
+        if type(problem) is ValueError and str(problem).startswith(str(path)):
+            raise
+        raise ValueError(
+            f"{path} is damaged or is not a {path.suffix} file ({str(problem).rstrip('.')}); "
+            "check its suffix, or export it again"
+        ) from problem
+
+
+def read_signals(
+    path: str | os.PathLike[str], columns: Wanted = None
+) -> tuple[Array, float | None]:
+    """Read signals as the command line does. Returns them and the rate, if the file gives one.
+
+    `columns` holds names, or numbers from 1, as in ``"thor1,thor2"`` or ``["2"]``; by default,
+    every signal. The shape is ``(n,)`` for one signal and ``(n, signals)`` for more.
+    """
+    recording = read_recording(Path(path))
+    return pick(recording, columns)[:], recording.rate
+
+
+def write_signals(
+    path: Path,
+    signals: Signals,
+    values: Array | Iterable[Array],
+    outputs: Outputs,
+    *,
+    rate: float | None = None,
+) -> list[str]:
+    """Write the recording of `signals` with new `values` for them, whole or in consecutive blocks.
+
+    Returns notes for the user.
+    """
+    blocks = [values] if isinstance(values, np.ndarray) else values
+    edit = Edit(signals.recording, rate or signals.recording.rate, signals, blocks)
+    format_of(path).write(path, edit, outputs)
+    return edit.notes
+
+
+def write_recording(path: Path, recording: Recording, outputs: Outputs) -> list[str]:
+    """Write a recording as it is, such as one from `Recording.of`. Returns notes for the user."""
+    edit = Edit(recording, recording.rate)
+    format_of(path).write(path, edit, outputs)
+    return edit.notes
+
+
+def files_of(*paths: Path | None) -> list[Path]:
+    """The files behind some recordings, after checking that their formats are known."""
+    files = []
+    for path in filter(None, paths):
+        format_of(path)
+        is_pair = path.suffix.lower() in _SIGMF_PAIR
+        files += [path.with_suffix(suffix) for suffix in _SIGMF_PAIR] if is_pair else [path]
+    return files
+
+
+def has_names(path: Path) -> bool:
+    """Whether the format is a table, whose columns have names and need not be signals."""
+    return any(path.suffix.lower() in _SUFFIXES[name] for name in ("text", "parquet", "matlab"))
+
+
+def format_of(path: Path) -> ModuleType:
+    """The module that reads and writes files with this suffix."""
+    for name, suffixes in _SUFFIXES.items():
+        if path.suffix.lower() in suffixes:
+            try:
+                return import_module(f"tapwise.files.{name}")
+            except ModuleNotFoundError as missing:
+                raise _missing_extra(path, missing) from None
+    known = ", ".join(suffix for suffixes in _SUFFIXES.values() for suffix in suffixes)
+    raise ValueError(f"{path} does not end in a suffix that tapwise knows; use one of {known}")
+
+
+def _missing_extra(path: Path, missing: ModuleNotFoundError) -> Exception:
+    package = str(missing.name).partition(".")[0]
+    if package not in _EXTRAS:
+        return missing
+    return ValueError(
+        f'{path} needs an extra; in the tapwise folder, run: pip install ".[{_EXTRAS[package]}]"'
+    )

@@ -1,0 +1,84 @@
+"""Turning a column of text into numbers and back, with decimal points or decimal commas."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tapwise.files.recording import Array
+
+GAP_WORDS = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "?", "<na>")
+
+
+def _pattern(mark: str, grouping: str) -> str:
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}'’ \xa0{chr(0x202F)}][0-9]{{3}})+)"
+    digits = rf"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
+    return rf"^[-+−]?(?:{digits}(?:[eE][-+−]?[0-9]+)?|(?i:inf|infinity))$"
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_POINT, _COMMA = re.compile(_PATTERNS["."]), re.compile(_PATTERNS[","])
+
+
+class BadCell(Exception):
+    """A cell is neither a number nor a gap."""
+
+    def __init__(self, row: int) -> None:
+        self.row = row
+
+
+def is_gap(cell: str) -> bool:
+    """Whether a cell stands for a missing value."""
+    return cell.strip().lower() in GAP_WORDS
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under either decimal mark."""
+    return bool(_POINT.match(cell.strip()) or _COMMA.match(cell.strip()))
+
+
+def proven_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks that some cell needs: 0,5 needs a comma, but 1,234 suits both."""
+    fits = {(bool(_POINT.match(c)), bool(_COMMA.match(c))) for c in map(str.strip, cells)}
+    return {mark for mark, fit in ((".", (True, False)), (",", (False, True))) if fit in fits}
+
+
+def mark_of(cells: pa.ChunkedArray) -> str | None:
+    """The decimal mark that a whole column proves, if any."""
+    trimmed = pc.utf8_trim_whitespace(cells)
+    point, comma = (pc.match_substring_regex(trimmed, pattern) for pattern in _PATTERNS.values())
+    points, commas = (pc.sum(pc.and_not(a, b)).as_py() for a, b in ((point, comma), (comma, point)))
+    return None if not (points or commas) else "." if points >= commas else ","
+
+
+def to_numbers(cells: pa.ChunkedArray, mark: str) -> Array:
+    """Read numbers that have this decimal mark, with NaN for gaps, or raise `BadCell`."""
+    if mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+        try:
+            return _cast(cells if mark == "." else pc.replace_substring(cells, ",", "."))
+        except pa.ArrowInvalid:
+            pass
+    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(GAP_WORDS)), None, cells)
+    row = pc.index(pc.match_substring_regex(cells, _PATTERNS[mark]), False).as_py()
+    if row >= 0:
+        raise BadCell(row)
+    cells = pc.replace_substring(cells, "−", "-")
+    cells = pc.replace_substring_regex(cells, rf"[^-+0-9A-Za-z{mark}]", "")
+    return _cast(pc.replace_substring(cells, mark, "."))
+
+
+def to_text(values: Array, mark: str) -> pa.Array:
+    """The shortest text that reads back as the same numbers."""
+    text = pc.cast(
+        pa.array(values.astype(np.float32) if values.dtype == "f2" else values), "string"
+    )
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        text = pc.replace_substring(text, "nan", "NaN")
+    return text if mark == "." else pc.replace_substring(text, ".", mark)
+
+
+def _cast(cells: pa.ChunkedArray) -> Array:
+    return pc.cast(cells, pa.float64()).to_numpy()

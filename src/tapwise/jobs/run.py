@@ -1,0 +1,185 @@
+"""The steps that every job shares: check the outputs, read signals, write results."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tapwise.files import formats
+from tapwise.files.outputs import Outputs
+from tapwise.files.recording import Array, Recording, Signals
+from tapwise.files.selection import Wanted, labels, listing, pick, pick_primary
+from tapwise.files.usage import Usage, add_usage
+from tapwise.report.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Progress = Callable[[str, float | None], None]
+"""Is told the stage of the work, and the share of it that is done if that is known."""
+
+
+class FileRun(Outputs):
+    """One task on files, as a ``with`` block. Outputs appear together when it ends without error.
+
+    `inputs` and `outputs` are recordings; `others` are further outputs such as a report or a model.
+    Any of them may be None.
+    """
+
+    def __init__(
+        self,
+        task: str,
+        inputs: Sequence[Path | None],
+        outputs: Sequence[Path | None],
+        others: Sequence[Path | None] = (),
+        *,
+        force: bool,
+        progress: Progress | None,
+        keep: Sequence[Path] = (),
+    ) -> None:
+        paths = [*formats.files_of(*outputs), *others]
+        sources = [path for path in inputs if path is not None and path.is_file()]
+        super().__init__(paths, inputs=[*formats.files_of(*sources), *keep], force=force)
+        self.summary = Summary(task)
+        self.rate: float | None = None
+        """The rate of the primary, once it has been read."""
+        self.reference_rate: float | None = None
+        """The rate of the reference, if it differs."""
+        self._progress = progress
+        self._recordings: dict[Path, Recording] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: Any) -> bool | None:
+        heard = [note for recording in self._recordings.values() for note in recording.notes]
+        self.summary.notes = list(dict.fromkeys(heard + self.summary.notes))
+        self.summary.written = list(self._scratches)
+        return super().__exit__(*failure)
+
+    def tell(self, stage: str, share: float | None = None) -> None:
+        """Report progress."""
+        if self._progress is not None:
+            self._progress(stage, share)
+
+    def open(self, path: Path) -> Recording:
+        """Open a recording, once however often it is asked for."""
+        if path.resolve() not in self._recordings:
+            self.tell(f"Reading {path.name}")
+            self._recordings[path.resolve()] = formats.read_recording(path)
+        return self._recordings[path.resolve()]
+
+    def read(
+        self, path: Path, column: Wanted, rate: float | None = None, *, besides: Iterable[int] = ()
+    ) -> Signals:
+        """The primary signals. This sets `rate` and describes them in the summary."""
+        recording = self.open(path)
+        signals = pick_primary(recording, column, besides=besides)
+        self.rate = _checked("--rate", rate) or recording.rate
+        if rate and recording.rate and not math.isclose(rate, recording.rate, rel_tol=1e-3):
+            self.summary.notes.append(f"--rate overrides the {recording.rate:g} Hz of {path}.")
+        self.summary.describe(path, signals.names, len(signals), self.rate)
+        return signals
+
+    def read_pair(
+        self,
+        path: Path,
+        column: Wanted,
+        reference: Path | None,
+        reference_column: Wanted,
+        rate: float | None = None,
+        reference_rate: float | None = None,
+    ) -> tuple[Signals, Signals]:
+        """The primary signals and their references, from one file or two."""
+        own, other = self.open(path), self.open(reference or path)
+        if other is own and not reference_column:
+            x = _only_other_signal(own, column)
+        else:
+            x = pick(other, reference_column)
+        d = self.read(path, column, rate, besides=x.columns if other is own else ())
+        if other is own and (both := sorted({*d.columns} & {*x.columns})):
+            raise ValueError(
+                f"column {own.names[both[0]]} of {path} is picked as its own reference; "
+                "give --column and --reference-column different columns"
+            )
+        stated = _checked("--reference-rate", reference_rate)
+        if stated and not self.rate:
+            raise ValueError(f"--reference-rate needs the rate of {path} too; give --rate")
+        if stated is None and self.rate and other.rate != own.rate:
+            stated = other.rate
+        self.reference_rate = None if stated == self.rate else stated
+        self.summary.reference_file, self.summary.reference_columns = other.path, x.names
+        return d, x
+
+    def write(self, path: Path | None, signals: Signals, values: Array | Iterable[Array]) -> None:
+        """Write the recording of `signals` with new values, whole or in consecutive blocks."""
+        if path is not None:
+            self.tell(f"Writing {path.name}")
+            self.summary.notes += formats.write_signals(path, signals, values, self, rate=self.rate)
+
+    def write_new(self, path: Path | None, columns: dict[str, Array]) -> None:
+        """Write named columns of equal length as a new recording at `rate`."""
+        if path is not None:
+            self.tell(f"Writing {path.name}")
+            recording = Recording.of(self.summary.file, columns, self.rate)
+            self.summary.notes += formats.write_recording(path, recording, self)
+
+    def save_model(self, path: Path | None, model: Any, d: Signals, x: Signals | None) -> None:
+        """Save a model, and how it was used."""
+        if path is not None:
+            model.save(self.scratch(path))
+            same_file = x is not None and x.recording is d.recording
+            usage = Usage(
+                self.summary.task, labels(d), labels(x) if x else [], same_file, self.rate
+            )
+            add_usage(self.scratch(path), usage)
+
+    def report(
+        self,
+        path: Path,
+        figures: Mapping[str, "Figure"],
+        *,
+        signals: Mapping[str, Signals],
+        call: str,
+        sounds: Mapping[str, Array | Signals] | None = None,
+    ) -> None:
+        """Write the HTML page, last of all.
+
+        `signals` gives a variable name to each input, and `call` is the Python that uses them.
+        """
+        from tapwise.report.page import render
+
+        self.tell(f"Writing {path.name}")
+        lines = ["import tapwise as tw", ""]
+        lines += [
+            f"{name}, _ = tw.read_signals({str(given.recording.path)!r}, {labels(given)!r})"
+            for name, given in signals.items()
+        ]
+        code = "\n".join([*lines, f"result = {call}", "print(result)"])
+        notes = [note for recording in self._recordings.values() for note in recording.notes]
+        page = render(self.summary, notes, figures, sounds or {}, code)
+        self.scratch(path).write_text(page, encoding="utf-8", errors="replace")
+
+
+def keywords(**options: object) -> str:
+    """The options that are set, as the last arguments of a Python call."""
+    return "".join(f", {name}={value!r}" for name, value in options.items() if value)
+
+
+def _checked(option: str, rate: float | None) -> float | None:
+    if rate is not None and not 0 < rate < math.inf:
+        raise ValueError(f"{option} must be a positive number of samples a second, not {rate:g}")
+    return rate
+
+
+def _only_other_signal(recording: Recording, column: Wanted) -> Signals:
+    """The reference that goes without saying: the one signal that is not a primary."""
+    taken = pick(recording, column).columns
+    if {*recording.numeric} - {*taken, *recording.clocks}:
+        rest = pick(recording, besides=taken)
+        if len(rest.members) == 1:
+            return rest
+    raise ValueError(
+        f"say where the reference is: --reference FILE, or --reference-column NAME if it is in "
+        f"{recording.path}; {listing(recording)}"
+    )
