@@ -1,0 +1,4 @@
+from .neural_rule import NeuralRun as NeuralRun
+from .neural_rule import neural_eigenvectors as neural_eigenvectors
+from .tracker import EigenTrack as EigenTrack
+from .tracker import EigenTracker as EigenTracker
