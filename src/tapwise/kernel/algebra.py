@@ -3,15 +3,44 @@
 Kernels are real, so only targets and coefficients can be complex. Such a vector is *split*: one
 row of real parts and, for complex signals, one of imaginary parts. One compiled loop then serves
 both kinds of signal, and real ones do not pay for it.
+
+The matrix routines work in whole cache lines, which makes them half as fast again. So the rows of
+their matrices and their vectors need room for `padded(size)` finite entries.
 """
 
 import numpy as np
+from numba.extending import register_jitable
 
-from tapwise.core.compiling import part
+from tapwise.core.compiling import compiled_step, part
 from tapwise.core.signals import Array
 
 MAX_SIZE = 2**20
 """The longest vector that `least` can search."""
+
+_LINE = 8  # float64 numbers to a cache line
+
+
+@register_jitable
+def padded(size: int) -> int:
+    """`size`, rounded up to whole cache lines."""
+    return (size + _LINE - 1) & -_LINE
+
+
+@compiled_step
+def aligned_zeros(size: int) -> Array:
+    """`padded(size)` zeros that start on a cache line."""
+    room = np.zeros(padded(size) + _LINE)
+    start = -(np.int64(room.ctypes.data) // room.itemsize) % _LINE
+    return room[start : start + padded(size)]
+
+
+def aligned(matrix: Array) -> Array:
+    """`matrix`, or a copy of it, that starts on a cache line."""
+    if matrix.ctypes.data % (_LINE * matrix.itemsize) == 0:
+        return matrix
+    copy = aligned_zeros(matrix.size).reshape(matrix.shape)
+    copy[:] = matrix
+    return copy
 
 
 @part
@@ -76,53 +105,49 @@ def set_column(matrix: Array, column: int, values: Array) -> None:
 
 
 @part
-def copy_column(source: Array, column: int, target: Array, place: int) -> None:
-    """``target[:, place] = source[:, column]``."""
-    for k in range(len(source)):
-        target[k, place] = source[k, column]
+def pad(vector: Array, size: int) -> None:
+    """Zero `vector` from `size` to the end of that cache line."""
+    for j in range(size, padded(size)):
+        vector[j] = 0.0
 
 
 @part
-def multiply(matrix: Array, size: int, vector: Array, product: Array) -> None:
-    """``product = matrix · vector``, four rows at a time so that they share loads."""
-    for i in range(0, size, 4):
-        i1, i2, i3 = min(i + 1, size - 1), min(i + 2, size - 1), min(i + 3, size - 1)
-        sum0 = sum1 = sum2 = sum3 = 0.0
-        for j in range(size):
-            sum0 += matrix[i, j] * vector[j]
-            sum1 += matrix[i1, j] * vector[j]
-            sum2 += matrix[i2, j] * vector[j]
-            sum3 += matrix[i3, j] * vector[j]
-        product[i], product[i1], product[i2], product[i3] = sum0, sum1, sum2, sum3
+def multiply(matrix: Array, size: int, vector: Array, product: Array, lower: bool) -> None:
+    """``product = matrix · vector``, which skips the zeros of a `lower` triangular matrix."""
+    pad(vector, size)
+    for i in range(size):
+        total = 0.0
+        for j in range(padded(i + 1 if lower else size)):
+            total += matrix[i, j] * vector[j]
+        product[i] = total
 
 
 @part
 def multiply_transposed(matrix: Array, size: int, vector: Array, product: Array) -> None:
-    """``product = matrixᵀ · vector``, four rows at a time so that they share stores."""
-    for j in range(size):
+    """``product = matrixᵀ · vector``."""
+    for j in range(padded(size)):
         product[j] = 0.0
-    for i in range(0, size - 3, 4):
-        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
-        for j in range(size):
-            product[j] += (
-                a * matrix[i, j]
-                + b * matrix[i + 1, j]
-                + c * matrix[i + 2, j]
-                + d * matrix[i + 3, j]
-            )
-    for i in range(size - size % 4, size):
-        a = vector[i]
-        for j in range(size):
-            product[j] += a * matrix[i, j]
+    for i in range(size):
+        factor = vector[i]
+        for j in range(padded(size)):
+            product[j] += factor * matrix[i, j]
 
 
 @part
 def subtract_outer(matrix: Array, size: int, keep: float, left: Array, right: Array) -> None:
     """``matrix = keep · matrix − left rightᵀ``."""
+    pad(right, size)
     for i in range(size):
         factor = left[i]
-        for j in range(size):
+        for j in range(padded(size)):
             matrix[i, j] = keep * matrix[i, j] - factor * right[j]
+
+
+@part
+def scale(vector: Array, size: int, factor: float) -> None:
+    """``vector *= factor``."""
+    for j in range(size):
+        vector[j] *= factor
 
 
 @part

@@ -6,7 +6,7 @@ the kernels ``k`` of a regressor into coordinates ``φ = root · k``, in which t
 
     f(u) = weightsᵀ φ          coefficients = rootᵀ weights
 
-Adding a centre is a step of Gram-Schmidt and dropping one is a reflection. Neither amplifies
+Adding a centre is a step of Gram-Schmidt and replacing one is a reflection. Neither amplifies
 earlier errors, so the basis never needs rebuilding.
 """
 
@@ -20,11 +20,13 @@ from tapwise.core.compiling import part
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import (
-    copy_column,
+    aligned,
     dot,
     least,
     multiply,
     multiply_transposed,
+    padded,
+    scale,
     set_column,
     split_add,
     split_dot,
@@ -36,6 +38,9 @@ from tapwise.kernel.expansion import SPLIT, Expansion, ExpansionFilter, zeros
 from tapwise.kernel.gaussian import gaussians, squared_distances
 
 MAX_BUDGET = 5000
+
+# Shorter blocks do not repay the check that the matrices are aligned.
+_LONG_BLOCK = 16
 
 
 @dataclass(eq=False)
@@ -56,22 +61,38 @@ class BasisFilter(ExpansionFilter[State]):
         super().__init__(taps, width=width, budget=whole("budget", budget, most=MAX_BUDGET))
 
     def _basis(self, channels: int, dtype: np.dtype[Any]) -> tuple[Array, Array, Array, Array]:
-        """The arrays of an empty `Basis`, with room to add a centre before dropping one."""
-        centres, coefficients = self._columns(channels, dtype, self.budget + 1)
+        """The arrays of an empty `Basis`, with room for the weight of one centre too many."""
+        centres, coefficients = self._columns(channels, dtype, padded(self.budget + 1))
         return centres, coefficients, np.zeros_like(coefficients), self._square()
 
     def _square(self) -> Array:
-        return zeros(self.budget + 1, self.budget + 1)
+        return zeros(self.budget + 1, padded(self.budget + 1))
+
+    def _learn(self, state: State, line: Array, d: Array, output: Array, trace: Array) -> None:
+        if len(d) >= _LONG_BLOCK:
+            for name in {"root", "covariance"} & vars(state).keys():
+                setattr(state, name, aligned(getattr(state, name)))
+        super()._learn(state, line, d, output, trace)
 
 
 @part
 def project(
-    centres: Array, root: Array, size: int, rate: float, u: Array, features: Array, scratch: Array
+    centres: Array,
+    root: Array,
+    size: int,
+    rate: float,
+    u: Array,
+    features: Array,
+    scratch: Array,
+    lower: bool,
 ) -> float:
-    """Write the coordinates of `u` to `features`; return its squared distance from the span."""
-    squared_distances(centres, size, u, features)
-    gaussians(features, size, rate, scratch)
-    multiply(root, size, scratch, features)
+    """Write the coordinates of `u` to `features`; return its squared distance from the span.
+
+    `root` is `lower` triangular until a centre is replaced.
+    """
+    squared_distances(centres, padded(size), u, features)
+    gaussians(features, padded(size), rate, scratch)
+    multiply(root, size, scratch, features, lower)
     return 1.0 - dot(features, features, size)
 
 
@@ -79,12 +100,46 @@ def project(
 def append(centres: Array, root: Array, size: int, u: Array, features: Array, gap: float) -> None:
     """Add the centre `u`, which has these `features` and lies `gap` away from the span."""
     set_column(centres, size, u)
-    row = root[size]
-    multiply_transposed(root, size, features, row)
-    for j in range(size):
-        row[j] *= -1.0 / gap
-        root[j, size] = 0.0
-    row[size] = 1.0 / gap
+    multiply_transposed(root, size, features, root[size])
+    scale(root[size], size, -1.0 / gap)
+    root[size, size] = 1.0 / gap
+
+
+@part
+def replace(
+    centres: Array,
+    root: Array,
+    weights: Array,
+    size: int,
+    index: int,
+    u: Array,
+    features: Array,
+    gap: float,
+    normal: Array,
+    scratch: Array,
+) -> None:
+    """`append` the centre `u`, whose weight is ``weights[size]``, and drop centre `index`.
+
+    The reflection ``I − normal normalᵀ`` of the ``size + 1`` coordinates leaves only the last
+    depending on the dropped centre, so that one goes. The row that `append` would add is a
+    combination of the others, and is never formed. This overwrites `features`.
+    """
+    set_column(centres, index, u)
+    for i in range(size):
+        normal[i] = root[i, index]
+        root[i, index] = 0.0
+    normal[size] = -dot(normal, features, size) / gap
+    length = math.sqrt(dot(normal, normal, size + 1))
+    normal[size] += math.copysign(length, normal[size])
+    scale(normal, size + 1, 1.0 / math.sqrt(length * abs(normal[size])))
+
+    share = normal[size] / gap
+    for i in range(size):
+        features[i] = normal[i] - share * features[i]
+    multiply_transposed(root, size, features, scratch)
+    scratch[index] = share
+    subtract_outer(root, size, 1.0, normal, scratch)
+    split_add(weights, -split_dot(weights, normal, size + 1), normal, size)
 
 
 @part
@@ -95,48 +150,34 @@ def find_coefficients(root: Array, weights: Array, size: int, coefficients: Arra
 
 
 @part
-def least_useful(
-    root: Array, weights: Array, size: int, coefficients: Array, scratch: Array
-) -> int:
-    """The centre with the least ``|coefficient| / diag(K⁻¹)``: the error left by dropping it."""
-    find_coefficients(root, weights, size, coefficients)
-    for j in range(size):
-        scratch[j] = 0.0
+def find_diagonal(root: Array, size: int, diagonal: Array) -> None:
+    """``diagonal = diag(K⁻¹)``."""
+    for j in range(padded(size)):
+        diagonal[j] = 0.0
     for i in range(size):
-        for j in range(size):
-            scratch[j] += root[i, j] * root[i, j]
-    for j in range(size):
-        scratch[j] = math.sqrt(squared(split_get(coefficients, j))) / scratch[j]
-    return least(scratch, size)
+        for j in range(padded(size)):
+            diagonal[j] += root[i, j] * root[i, j]
 
 
 @part
-def drop(
-    centres: Array,
+def least_useful(
     root: Array,
-    weights: Array,
+    coefficients: Array,
+    diagonal: Array,
     size: int,
-    index: int,
-    normal: Array,
+    features: Array,
+    gap: float,
+    weight: complex,
     scratch: Array,
-) -> None:
-    """Put the last centre in the place of centre `index`.
+) -> int:
+    """The centre to drop if a new one joined with this `weight`; `size` means the new one.
 
-    The reflection ``I − normal normalᵀ`` leaves only the last coordinate depending on the dropped
-    centre, so the caller need only lower `size` by one.
+    It has the least ``|coefficient| / diag(K⁻¹)``, which is the error that dropping it leaves.
     """
-    last = size - 1
-    for i in range(size):
-        normal[i] = root[i, index]
-        root[i, index] = root[i, last]
-    copy_column(centres, last, centres, index)
-
-    length = math.sqrt(dot(normal, normal, size))
-    normal[last] += math.copysign(length, normal[last])
-    scale = 1.0 / math.sqrt(length * abs(normal[last]))
-    for i in range(size):
-        normal[i] *= scale
-
-    multiply_transposed(root, size, normal, scratch)
-    subtract_outer(root, last, 1.0, normal, scratch)
-    split_add(weights, -split_dot(weights, normal, size), normal, size)
+    multiply_transposed(root, size, features, scratch)
+    for j in range(size):
+        entry = -scratch[j] / gap  # of the row that `append` would add
+        coefficient = split_get(coefficients, j) + entry * weight
+        scratch[j] = squared(coefficient) / (diagonal[j] + entry * entry) ** 2
+    scratch[size] = squared(weight * gap)
+    return least(scratch, size + 1)

@@ -20,15 +20,13 @@ from tapwise.kernel.algebra import (
 )
 from tapwise.kernel.expansion import zeros
 from tapwise.kernel.gaussian import gaussians, squared_distances
-from tapwise.kernel.window import Windowed, WindowFilter
+from tapwise.kernel.window import Windowed, WindowFilter, remember
 
 
 @dataclass(eq=False)
 class _Coherent(Windowed):
-    rows: Array
-    """H, the kernels from each sample of the window to the centres."""
     gram: Array
-    """H Hᵀ."""
+    """``rows · rowsᵀ``."""
 
 
 class KAP(WindowFilter[_Coherent]):
@@ -79,8 +77,7 @@ class KAP(WindowFilter[_Coherent]):
         self.coherence = fraction("coherence", coherence)
 
     def _new_state(self, channels: int, dtype: np.dtype[Any]) -> _Coherent:
-        rows, gram = zeros(self.order, self.budget), zeros(self.order, self.order)
-        return _Coherent(*self._windowed(channels, dtype), rows, gram)
+        return _Coherent(*self._windowed(channels, dtype), zeros(self.order, self.order))
 
     def _loop(
         self, state: _Coherent, line: Array, stride: int, d: Array, output: Array, trace: Array
@@ -146,7 +143,7 @@ def _adapt(
     output: Array,
     trace: Array,
 ) -> tuple[int, int]:
-    order, budget = rows.shape
+    order, budget = len(rows), centres.shape[1]
     distances, kernels, column = np.empty(max(order, budget)), np.empty(budget), np.empty(order)
     system, errors = np.empty((order, order)), np.empty(targets.shape)
     for n in range(len(d)):
@@ -159,8 +156,7 @@ def _adapt(
             newest = learned % order
             learned += 1
             filled = min(learned, order)
-            set_column(regressors, newest, u)
-            split_set(targets, newest, d[n])
+            remember(regressors, targets, rows, newest, u, d[n], kernels, size)
 
             if size == 0 or (size < budget and kernels[least(distances, size)] <= coherence):
                 set_column(centres, size, u)
@@ -173,8 +169,6 @@ def _adapt(
                         gram[i, j] += column[i] * column[j]
                 size += 1
 
-            for j in range(size):
-                rows[newest, j] = kernels[j]
             for i in range(filled):
                 gram[i, newest] = gram[newest, i] = dot(rows[i], kernels, size)
                 fit = output[n] if i == newest else split_dot(coefficients, rows[i], size)

@@ -10,7 +10,16 @@ from tapwise.core.compiling import compiled
 from tapwise.core.filter import Run
 from tapwise.core.settings import nonnegative, positive
 from tapwise.core.signals import Array
-from tapwise.kernel.algebra import least, set_column, split_dot, split_get, split_set, squared
+from tapwise.kernel.algebra import (
+    aligned_zeros,
+    least,
+    padded,
+    set_column,
+    split_dot,
+    split_get,
+    split_set,
+    squared,
+)
 from tapwise.kernel.expansion import SPLIT, Expansion, ExpansionFilter, checked_width
 from tapwise.kernel.gaussian import exp_minus, gaussians, squared_distances
 
@@ -54,7 +63,7 @@ class KLMS(ExpansionFilter[_Growing]):
     Signal Processing 56(2), 2008.
     """
 
-    exempt: ClassVar[Mapping[str, str]] = {"memory": "every sample becomes a centre"}
+    exempt: ClassVar[Mapping[str, str]] = {"bounded memory": "every sample becomes a centre"}
 
     def __init__(
         self, taps: int, *, width: float | None = None, step: float = 0.5, budget: int = 200_000
@@ -82,17 +91,21 @@ class KLMS(ExpansionFilter[_Growing]):
             *(line, stride, d, output, trace),
         )
 
+    def learn(self, d: Any) -> Any:
+        """Learn the target of the sample just pushed, and return the error."""
+        if self._pushed and self._is_short_of_room(1):
+            self._check_room(self._one_sample(d, "d"))
+        return super().learn(d)
+
     def _adapt(self, x: Array, d: Array, trace: Array) -> Run:
-        self._check_room(d)
+        if self._is_short_of_room(len(d)):
+            self._check_room(d)
         return super()._adapt(x, d, trace)
 
-    def _run(self, d: Array, trace: Array) -> Run:
-        self._check_room(d)  # for learn(), which does not pass through `_adapt`
-        return super()._run(d, trace)
+    def _is_short_of_room(self, count: int) -> bool:
+        return any(state.size + count > self.budget for state in self._states)
 
     def _check_room(self, d: Array) -> None:
-        if max(state.size for state in self._states) + len(d) <= self.budget:
-            return
         needed = np.max(self.size + np.count_nonzero(~np.isnan(d), axis=0))
         if needed > self.budget:
             raise ValueError(
@@ -224,12 +237,13 @@ def _adapt(
 ) -> int:
     """Return the new size. A negative `squared_radius` turns quantization off."""
     room = centres.shape[1]
-    distances, kernels = np.empty(room), np.empty(room)
+    distances, kernels = aligned_zeros(room), aligned_zeros(room)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
-        squared_distances(centres, size, u, distances)
-        gaussians(distances, size, rate, kernels)
-        output[n] = split_dot(coefficients, kernels, size)
+        span = min(padded(size), room)  # unused coefficients are 0, and whole vectors are faster
+        squared_distances(centres, span, u, distances)
+        gaussians(distances, span, rate, kernels)
+        output[n] = split_dot(coefficients, kernels, span)
 
         if d[n] == d[n]:
             error = d[n] - output[n]

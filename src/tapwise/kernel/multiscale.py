@@ -14,9 +14,9 @@ import numpy as np
 from tapwise.core.compiling import part
 from tapwise.core.filter import NO_TRACE
 from tapwise.core.signals import Array
-from tapwise.kernel.algebra import solve, split_dot, split_get, split_set
+from tapwise.kernel.algebra import padded, solve, split_dot, split_get, split_set
 from tapwise.kernel.expansion import checked_width
-from tapwise.kernel.gaussian import exp_minus, squared_distances
+from tapwise.kernel.gaussian import exp_minus
 from tapwise.kernel.window import Windowed, WindowFilter
 
 PAPER_RATES = (1.0, 0.5, 10.0)
@@ -70,7 +70,8 @@ def checked_widths(name: str, widths: Any) -> tuple[float, ...] | None:
 
 @part
 def mix(distances: Array, size: int, rates: Array, mixture: Array, kernels: Array) -> None:
-    """The kernel at each of some squared distances."""
+    """The kernel at each of some squared distances. Both arrays need room for `padded(size)`."""
+    size = padded(size)
     for j in range(size):
         kernels[j] = 0.0
     for scale in range(len(rates)):
@@ -84,7 +85,11 @@ def mix(distances: Array, size: int, rates: Array, mixture: Array, kernels: Arra
 def gram_among(centres: Array, chosen: Array, count: int, rates: Array, mixture: Array) -> Array:
     """The lower triangle of the kernel matrix of the first `count` `chosen` centres."""
     pairs = count * (count + 1) // 2
-    distances, kernels, gram = np.empty(pairs), np.empty(pairs), np.empty((count, count))
+    distances, kernels, gram = (
+        np.zeros(padded(pairs)),
+        np.empty(padded(pairs)),
+        np.empty((count, count)),
+    )
     pair = 0
     for a in range(count):
         for b in range(a + 1):
@@ -105,21 +110,11 @@ def gram_among(centres: Array, chosen: Array, count: int, rates: Array, mixture:
 
 
 @part
-def distances_from(
-    points: Array, index: int, centres: Array, size: int, point: Array, distances: Array
-) -> None:
-    """The squared distances from column `index` of `points`, which is copied to `point`."""
-    for k in range(len(points)):
-        point[k] = points[k, index]
-    squared_distances(centres, size, point, distances)
-
-
-@part
 def train_owners(
     centres: Array,
     coefficients: Array,
     size: int,
-    regressors: Array,
+    rows: Array,
     targets: Array,
     owners: Array,
     filled: int,
@@ -130,8 +125,9 @@ def train_owners(
 ) -> None:
     """``a_S += step · (HᵀH + ridge · K(S, S))⁻¹ Hᵀ E`` for the owners ``S``.
 
-    ``H`` holds the kernels from the window to the owners, and ``E`` the errors over the window.
-    If every sample owns itself then ``H = K(S, S)``, and the step is ``(H + ridge · I)⁻¹ E``.
+    `rows` holds the kernels from the window to the centres, ``H`` is its columns for the owners,
+    and ``E`` holds the errors over the window. If every sample owns itself then ``H = K(S, S)``,
+    and the step is ``(H + ridge · I)⁻¹ E``.
     """
     support, count = np.empty(filled, np.int64), 0
     for i in range(filled):
@@ -148,14 +144,11 @@ def train_owners(
             system[a, b] *= ridge
         system[a, a] += _JITTER
 
-    distances, kernels = np.empty(size), np.empty(size)
-    point, row = np.empty(len(centres)), np.empty(count)
+    row = np.empty(count)
     for i in range(filled):
-        distances_from(regressors, i, centres, size, point, distances)
-        mix(distances, size, rates, mixture, kernels)
-        error = split_get(targets, i) - split_dot(coefficients, kernels, size)
+        error = split_get(targets, i) - split_dot(coefficients, rows[i], size)
         for a in range(count):
-            row[a] = kernels[support[a]]
+            row[a] = rows[i, support[a]]
             split_set(changes, a, split_get(changes, a) + row[a] * error)
             for b in range(a + 1):
                 system[a, b] += row[a] * row[b]

@@ -9,9 +9,10 @@ import numpy as np
 from tapwise.core.compiling import compiled
 from tapwise.core.settings import nonnegative
 from tapwise.core.signals import Array
-from tapwise.kernel.algebra import least, set_column, split_dot, split_set, squared
+from tapwise.kernel.algebra import aligned_zeros, least, set_column, split_dot, squared
 from tapwise.kernel.gaussian import squared_distances
 from tapwise.kernel.multiscale import MultiscaleFilter, Owned, checked_widths, mix, train_owners
+from tapwise.kernel.window import remember
 
 
 class _NoveltyFilter(MultiscaleFilter[Owned]):
@@ -31,8 +32,8 @@ class _NoveltyFilter(MultiscaleFilter[Owned]):
         self, state: Owned, line: Array, stride: int, d: Array, output: Array, trace: Array
     ) -> None:
         state.size, state.learned = _adapt(
-            *(state.centres, state.coefficients, state.regressors, state.targets, state.owners),
-            *(state.size, state.learned),
+            *(state.centres, state.coefficients, state.regressors, state.targets, state.rows),
+            *(state.owners, state.size, state.learned),
             *(self._fixed_rates(), self.step, self.ridge, self.radius, self.tolerance),
             *(line, stride, d, output, trace),
         )
@@ -135,6 +136,7 @@ def _adapt(
     coefficients: Array,
     regressors: Array,
     targets: Array,
+    rows: Array,
     owners: Array,
     size: int,
     learned: int,
@@ -150,7 +152,11 @@ def _adapt(
     trace: Array,
 ) -> tuple[int, int]:
     budget, order = centres.shape[1], len(owners)
-    distances, kernels, mixture = np.empty(budget), np.empty(budget), np.empty(len(rates))
+    distances, kernels, mixture = (
+        aligned_zeros(max(budget, order)),
+        aligned_zeros(max(budget, order)),
+        np.empty(len(rates)),
+    )
     for scale in range(len(rates)):
         mixture[scale] = 1.0
     for n in range(len(d)):
@@ -162,23 +168,26 @@ def _adapt(
         if d[n] == d[n] and (size == 0 or squared(d[n] - output[n]) > tolerance * tolerance):
             owner = least(distances, size)
             if size == 0 or distances[owner] > radius * radius:
-                if size < budget:
-                    owner = size
-                    set_column(centres, owner, u)
-                    size += 1
                 newest = learned % order
                 learned += 1
-                set_column(regressors, newest, u)
-                split_set(targets, newest, d[n])
+                filled = min(learned, order)
+                remember(regressors, targets, rows, newest, u, d[n], kernels, size)
+                if size < budget:
+                    owner = size
+                    size += 1
+                    set_column(centres, owner, u)
+                    squared_distances(regressors, filled, u, distances)
+                    mix(distances, filled, rates, mixture, kernels)
+                    set_column(rows[:filled], owner, kernels)
                 owners[newest] = owner
                 train_owners(
                     centres,
                     coefficients,
                     size,
-                    regressors,
+                    rows,
                     targets,
                     owners,
-                    min(learned, order),
+                    filled,
                     rates,
                     mixture,
                     step,

@@ -10,8 +10,10 @@ from tapwise.core.compiling import compiled
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import (
+    aligned_zeros,
     dot,
     multiply,
+    scale,
     split_add,
     split_dot,
     split_set,
@@ -21,10 +23,11 @@ from tapwise.kernel.basis import (
     Basis,
     BasisFilter,
     append,
-    drop,
     find_coefficients,
+    find_diagonal,
     least_useful,
     project,
+    replace,
 )
 from tapwise.kernel.expansion import checked_ridge
 
@@ -198,15 +201,15 @@ def _adapt_projecting(
     output: Array,
     trace: Array,
 ) -> int:
-    features, gain = np.empty(len(root)), np.empty(len(root))
+    features, gain = aligned_zeros(len(root)), aligned_zeros(len(root))
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
-        novelty = project(centres, root, size, rate, u, features, gain)
+        novelty = project(centres, root, size, rate, u, features, gain, True)
         output[n] = split_dot(weights, features, size)
 
         if d[n] == d[n]:
             error = d[n] - output[n]
-            multiply(covariance, size, features, gain)
+            multiply(covariance, size, features, gain, False)
             variance = 1.0 + dot(features, gain, size)
             if size == 0 or (novelty > threshold and size < budget):
                 # No other sample has the new coordinate, so it takes up the whole error.
@@ -218,10 +221,9 @@ def _adapt_projecting(
                 covariance[size, size] = variance / novelty
                 size += 1
             else:
-                scale = 1.0 / math.sqrt(variance)
-                for j in range(size):
-                    gain[j] *= scale
-                split_add(weights, error * scale, gain, size)
+                deviation = math.sqrt(variance)
+                scale(gain, size, 1.0 / deviation)
+                split_add(weights, error * (1.0 / deviation), gain, size)
                 subtract_outer(covariance, size, 1.0, gain, gain)
         if len(trace):
             trace[n, 0] = size
@@ -247,25 +249,34 @@ def _adapt_ridge(
     trace: Array,
 ) -> tuple[int, int]:
     """The basis is that of ``K + ridge · I``. `oldest` is the centre to drop, or the other rule."""
-    features, scratch = np.empty(len(root)), np.empty(len(root))
+    features, scratch = aligned_zeros(len(root)), aligned_zeros(len(root))
+    normal, diagonal, is_stale = aligned_zeros(len(root)), aligned_zeros(len(root)), True
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
-        novelty = project(centres, root, size, rate, u, features, scratch)
+        novelty = project(centres, root, size, rate, u, features, scratch, False)
         output[n] = split_dot(weights, features, size)
 
         if d[n] == d[n]:
             gap = math.sqrt(ridge + max(novelty, 0.0))
-            append(centres, root, size, u, features, gap)
-            split_set(weights, size, (d[n] - output[n]) * (1.0 / gap))
+            weight = (d[n] - output[n]) * (1.0 / gap)
+            split_set(weights, size, weight)
             if size < budget:
+                append(centres, root, size, u, features, gap)
                 size += 1
             else:
-                if oldest == _LEAST_USEFUL:
-                    index = least_useful(root, weights, size + 1, coefficients, scratch)
+                index = oldest
+                if oldest != _LEAST_USEFUL:
+                    oldest = (oldest + 1) % budget
                 else:
-                    index, oldest = oldest, (oldest + 1) % budget
+                    if is_stale:
+                        find_coefficients(root, weights, size, coefficients)
+                        find_diagonal(root, size, diagonal)
+                    index = least_useful(
+                        root, coefficients, diagonal, size, features, gap, weight, scratch
+                    )
+                is_stale = index < size
                 if index < size:
-                    drop(centres, root, weights, size + 1, index, features, scratch)
+                    replace(centres, root, weights, size, index, u, features, gap, normal, scratch)
         if len(trace):
             trace[n, 0] = size
     find_coefficients(root, weights, size, coefficients)

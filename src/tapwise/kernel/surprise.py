@@ -14,8 +14,10 @@ from tapwise.core.compiling import compiled, part
 from tapwise.core.settings import nonnegative
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import (
+    aligned_zeros,
     dot,
     least,
+    padded,
     set_column,
     solve,
     split_dot,
@@ -28,11 +30,11 @@ from tapwise.kernel.multiscale import (
     MultiscaleFilter,
     Owned,
     checked_widths,
-    distances_from,
     gram_among,
     mix,
     train_owners,
 )
+from tapwise.kernel.window import remember
 
 # The ridge grows by this times the error's share of the target's power.
 _RIDGE_PER_ERROR = 3.0
@@ -137,7 +139,7 @@ class SCMKAPA(MultiscaleFilter[_Surprised]):
     ) -> None:
         (state.size, state.learned, state.error_power, state.target_power, state.mean_surprise) = (
             _adapt(
-                *(state.centres, state.coefficients, state.regressors, state.targets),
+                *(state.centres, state.coefficients, state.regressors, state.targets, state.rows),
                 *(state.owners, state.first_rates, state.rates, state.mixture, state.size),
                 *(state.learned, state.error_power, state.target_power, state.mean_surprise),
                 *(self.step, self.kernel_step, self.ridge),
@@ -188,7 +190,7 @@ def _train_kernel(
     """A gradient step on the mixture and rates (15–17). `gain` is twice the step times ``e*``."""
     total = 0.0
     for scale in range(len(rates)):
-        gaussians(distances, size, rates[scale], kernels)
+        gaussians(distances, padded(size), rates[scale], kernels)
         by_share = (gain * split_dot(coefficients, kernels, size)).real
         for j in range(size):
             kernels[j] *= distances[j] if kernels[j] else 0.0
@@ -213,7 +215,10 @@ def _vacate(
         scratch[owners[i]] = np.inf
     weakest = least(scratch, size)
 
-    distances_from(centres, weakest, centres, size, np.empty(len(centres)), scratch)
+    point = np.empty(len(centres))
+    for k in range(len(centres)):
+        point[k] = centres[k, weakest]
+    squared_distances(centres, size, point, scratch)
     scratch[weakest] = np.inf
     heir = least(scratch, size)
     kernel = 0.0
@@ -231,6 +236,7 @@ def _adapt(
     coefficients: Array,
     regressors: Array,
     targets: Array,
+    rows: Array,
     owners: Array,
     first_rates: Array,
     rates: Array,
@@ -250,7 +256,8 @@ def _adapt(
     trace: Array,
 ) -> tuple[int, int, float, float, float]:
     budget, order = centres.shape[1], len(owners)
-    distances, kernels = np.empty(budget), np.empty(budget)
+    distances, kernels = aligned_zeros(budget), aligned_zeros(budget)
+    row_kernels = np.empty(rows.shape)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
         squared_distances(centres, size, u, distances)
@@ -279,6 +286,10 @@ def _adapt(
         gain = 2.0 * kernel_step * error.conjugate()
         _train_kernel(coefficients, size, distances, first_rates, rates, mixture, gain, kernels)
 
+        newest = learned % order
+        learned += 1
+        filled = min(learned, order)
+        remember(regressors, targets, rows, newest, u, d[n], distances, size)
         owner = least(distances, size)
         if size == 0 or (admit and distances[owner] > 0):
             if size == budget:
@@ -287,20 +298,19 @@ def _adapt(
                 owner = size
                 size += 1
             set_column(centres, owner, u)
+            squared_distances(regressors, filled, u, distances)
+            set_column(rows[:filled], owner, distances)
             if len(trace):
                 trace[n, 0] = size
-
-        newest = learned % order
-        learned += 1
-        set_column(regressors, newest, u)
-        split_set(targets, newest, d[n])
         owners[newest] = owner
-        filled = min(learned, order)
+
+        for i in range(filled):
+            mix(rows[i], size, rates, mixture, row_kernels[i])
         train_owners(  # (30)
             centres,
             coefficients,
             size,
-            regressors,
+            row_kernels,
             targets,
             owners,
             filled,

@@ -10,10 +10,15 @@ from tapwise.core.compiling import compiled, part
 from tapwise.core.settings import fraction
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import (
+    aligned_zeros,
     dot,
     multiply,
+    pad,
+    padded,
+    scale,
     split_add,
     split_dot,
+    split_get,
     split_set,
     squared,
     subtract_outer,
@@ -22,10 +27,11 @@ from tapwise.kernel.basis import (
     Basis,
     BasisFilter,
     append,
-    drop,
     find_coefficients,
+    find_diagonal,
     least_useful,
     project,
+    replace,
 )
 from tapwise.kernel.expansion import checked_ridge
 
@@ -113,13 +119,14 @@ class KRLST(BasisFilter[_Posterior]):
 @part
 def _reflect(covariance: Array, size: int, normal: Array, scratch: Array) -> None:
     """``covariance = R covariance R`` with ``R = I − normal normalᵀ``."""
-    multiply(covariance, size, normal, scratch)
+    multiply(covariance, size, normal, scratch, False)
     half = 0.5 * dot(normal, scratch, size)
     for j in range(size):
         scratch[j] -= half * normal[j]
+    pad(scratch, size)
     for i in range(size):
         a, b = normal[i], scratch[i]
-        for j in range(size):
+        for j in range(padded(size)):
             covariance[i, j] -= a * scratch[j] + b * normal[j]
 
 
@@ -144,53 +151,60 @@ def _adapt(
     output: Array,
     trace: Array,
 ) -> tuple[int, float, float]:
-    features, gain = np.empty(len(root)), np.empty(len(root))
+    features, gain = aligned_zeros(len(root)), aligned_zeros(len(root))
+    normal, diagonal, is_stale = aligned_zeros(len(root)), aligned_zeros(len(root)), True
     fade = math.sqrt(forgetting)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
-        novelty = jitter + max(project(centres, root, size, rate, u, features, gain), 0.0)
+        novelty = jitter + max(project(centres, root, size, rate, u, features, gain, False), 0.0)
         output[n] = split_dot(weights, features, size)
-        multiply(covariance, size, features, gain)
+        multiply(covariance, size, features, gain, False)
         if len(trace):
             doubt = max(dot(features, gain, size), 0.0)
             trace[n, 1] = math.sqrt(power * (noise + novelty + doubt))
 
         if d[n] == d[n]:
             # Forget. The covariance follows below, in the same pass as its update.
-            error = d[n] - fade * output[n]
             for row in range(len(weights)):
-                for j in range(size):
-                    weights[row, j] *= fade
+                scale(weights[row], size, fade)
             for j in range(size):
                 gain[j] = forgetting * gain[j] + (1.0 - forgetting) * features[j]
+            error = d[n] - fade * output[n]
             variance = noise + novelty + max(dot(features, gain, size), 0.0)
 
-            # Add a centre. Its coordinate starts from the prior.
-            gain[size] = math.sqrt(novelty)
-            append(centres, root, size, u, features, gain[size])
+            # Add the coordinate of a centre at u, which starts from the prior.
+            gain[size] = gap = math.sqrt(novelty)
             split_set(weights, size, 0j)
             for j in range(size):
                 covariance[size, j] = covariance[j, size] = 0.0
             covariance[size, size] = 1.0
-            size += 1
 
             # Observe the target.
-            scale = 1.0 / math.sqrt(variance)
-            for j in range(size):
-                gain[j] *= scale
-            split_add(weights, error * scale, gain, size)
-            subtract_outer(covariance, size, forgetting, gain, gain)
-            for j in range(size):
+            deviation = math.sqrt(variance)
+            scale(gain, size + 1, 1.0 / deviation)
+            split_add(weights, error * (1.0 / deviation), gain, size + 1)
+            subtract_outer(covariance, size + 1, forgetting, gain, gain)
+            for j in range(size + 1):
                 covariance[j, j] += 1.0 - forgetting
             evidence = forgetting * evidence + 1.0
             power += (squared(error) / variance - power) / evidence
 
-            if size > budget:
-                index = least_useful(root, weights, size, coefficients, gain)
-                if index < budget:
-                    drop(centres, root, weights, size, index, features, gain)
-                    _reflect(covariance, size, features, gain)
-                size = budget
+            # Keep the centre if there is room, or if another is less useful.
+            if size < budget:
+                append(centres, root, size, u, features, gap)
+                size += 1
+            else:
+                find_coefficients(root, weights, size, coefficients)
+                if is_stale:
+                    find_diagonal(root, size, diagonal)
+                weight = split_get(weights, size)
+                index = least_useful(
+                    root, coefficients, diagonal, size, features, gap, weight, gain
+                )
+                is_stale = index < size
+                if index < size:
+                    replace(centres, root, weights, size, index, u, features, gap, normal, gain)
+                    _reflect(covariance, size + 1, normal, gain)
         if len(trace):
             trace[n, 0] = size
     find_coefficients(root, weights, size, coefficients)

@@ -5,9 +5,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tapwise.core.compiling import part
 from tapwise.core.settings import positive, whole
 from tapwise.core.signals import Array
-from tapwise.kernel.expansion import SPLIT, Expansion, ExpansionFilter, checked_ridge
+from tapwise.kernel.algebra import padded, set_column, split_set
+from tapwise.kernel.expansion import SPLIT, Expansion, ExpansionFilter, checked_ridge, zeros
 
 MAX_ORDER = 256
 
@@ -18,6 +20,8 @@ class Windowed(Expansion):
 
     regressors: Array = field(metadata=SPLIT)
     targets: Array = field(metadata=SPLIT)
+    rows: Array
+    """Each sample's kernels with the centres or, if the kernel changes, its squared distances."""
     learned: int = field(default=0, kw_only=True)
 
 
@@ -35,13 +39,34 @@ class WindowFilter(ExpansionFilter[State]):
         self.order = whole("order", order, most=MAX_ORDER)
         self.ridge = checked_ridge("ridge", ridge)
 
-    def _windowed(self, channels: int, dtype: np.dtype[Any]) -> tuple[Array, Array, Array, Array]:
+    def _windowed(
+        self, channels: int, dtype: np.dtype[Any]
+    ) -> tuple[Array, Array, Array, Array, Array]:
         """The arrays of an empty `Windowed`."""
         return (
             *self._columns(channels, dtype, self.budget),
             *self._columns(channels, dtype, self.order),
+            zeros(self.order, padded(self.budget)),
         )
 
     def _check_state(self, state: State) -> None:
         super()._check_state(state)
         whole("the count of samples", state.learned, least=state.size, most=2**62)
+
+
+@part
+def remember(
+    regressors: Array,
+    targets: Array,
+    rows: Array,
+    place: int,
+    u: Array,
+    target: complex,
+    row: Array,
+    size: int,
+) -> None:
+    """Put a sample in the window."""
+    set_column(regressors, place, u)
+    split_set(targets, place, target)
+    for j in range(size):
+        rows[place, j] = row[j]
