@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from tapwise.core import signals
 from tapwise.core.signals import Array
-from tapwise.tasks.estimate import as_recording, decibels, per_output, shown, variance
-from tapwise.tasks.short_path import identify_short_path
+from tapwise.tasks.estimate import as_recording, per_output, shown
+from tapwise.tasks.linear_system import fit_system
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,21 +105,17 @@ def identify(x: Any, y: Any, *, nonlinear: bool = False) -> Identification:
 
 
 def _identify_linear(inputs: list[Array], outputs: list[Array]) -> Identification:
-    model, delays, found, errors = identify_short_path(inputs, outputs)
-    y = np.concatenate(outputs)
-    fits = [
-        decibels(variance(column, error), np.nanmean(abs(error) ** 2)) if any_found else 0.0
-        for column, error, any_found in zip(y.reshape(len(y), -1).T, errors, found, strict=True)
-    ]
+    model, responses = fit_system(inputs, outputs)
+    y = outputs[0]
     gains = model.weights.sum(axis=0, dtype=np.result_type(model.weights, np.float64))
     offsets = model.offset.ravel() - model.level.ravel() @ gains.reshape(model.level.size, -1)
     return Identification(
         weights=model.weights.copy(),
         first_lag=model.first_lag,
         offset=per_output(offsets, y),
-        delay=per_output(delays, y),
-        fit_db=per_output(fits, y),
-        found=per_output(found, y),
+        delay=per_output([response.delay for response in responses], y),
+        fit_db=per_output([response.fit_db for response in responses], y),
+        found=per_output([response.path is not None for response in responses], y),
         model=model,
     )
 

@@ -15,6 +15,10 @@ _BANDS = 256
 _MOST_LIFT = 1e4
 # A lag stands out at this many times the median power: one chance in ten million.
 _STANDS_OUT = 15.0
+# Beside a peak, weaker lags than this share may be only the reference's own correlation...
+_FAINT = 0.03
+# ...and so may strong ones beyond a break this long.
+_BREAK = 16
 # A response starts abruptly at a tap this many times larger than all before it...
 _ABRUPT = 5.0
 # ...unless that tap is below this share of the strongest, like the first of a windowed sinc.
@@ -65,14 +69,14 @@ class LagSearch:
         return spectra
 
 
-def support(strengths: Array, about: int, most: int) -> range:
-    """The places that stand out, as far as `most` of them in a row can hold, nearest `about`."""
-    places = (strengths > 1).nonzero()[0]
-    places = places[np.argsort(abs(places - about), kind="stable")]
-    places = np.concatenate([[about], places])
-    firsts, lasts = np.minimum.accumulate(places), np.maximum.accumulate(places)
-    last_to_fit = np.count_nonzero(lasts - firsts < most) - 1
-    return range(int(firsts[last_to_fit]), int(lasts[last_to_fit]) + 1)
+def cluster(strengths: Array, most: int) -> range:
+    """The unbroken run of strong places around the strongest, at most `most` long."""
+    peak = int(np.argmax(strengths))
+    places = (strengths > max(1, _FAINT * strengths[peak])).nonzero()[0]
+    runs = np.split(places, (np.diff(places) > _BREAK).nonzero()[0] + 1)
+    run = next(run for run in runs if run[-1] >= peak)
+    start = max(int(run[0]), peak - most // 2)
+    return range(start, min(int(run[-1]) + 1, start + most))
 
 
 def first_arrival(weights: Array) -> int:

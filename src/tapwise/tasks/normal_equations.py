@@ -105,6 +105,13 @@ def solve(matrix: Array, ridge: float, sizes: Array | None = None) -> Array:
     return coefficients[:, 0] if sizes is None else coefficients
 
 
+def decorrelated(vectors: Array, matrix: Array, ridge: float) -> Array:
+    """Rows that are sums of ``conj(v)``, in the coordinates in which `matrix` is the identity."""
+    upper = factor(matrix, ridge)
+    (substitute,) = get_lapack_funcs(("trtrs",), (upper,))
+    return substitute(upper, vectors.T, trans=2)[0].T
+
+
 def losses(matrices: Array, coefficients: Array) -> Array:
     """The weighted squared error of each column of coefficients, in each block."""
     return (coefficients.conj() * (matrices @ coefficients)).real.sum(axis=-2)

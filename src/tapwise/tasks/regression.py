@@ -1,6 +1,6 @@
 """Recordings made ready for fitting: centred, in units of their own size, with gaps marked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Self
 
@@ -72,6 +72,8 @@ class Regression:
     scale: float
     records: tuple[int, ...]
     """Where each record starts, and where the last one ends."""
+    whitener: Array = field(default_factory=lambda: np.ones(1))
+    """The filter that the rows and the target have both been through."""
 
     @classmethod
     def of(cls, reference: Reference, d: Array, records: tuple[int, ...] = ()) -> Self:
@@ -97,9 +99,23 @@ class Regression:
         ]
         return replace(self, rows=np.array(rows), shifts=shifts)
 
+    def whitened(self, whitener: Array) -> Self:
+        """Both sides through one filter, which leaves the path between them as it was."""
+        if len(whitener) == 1:
+            return self
+        size, lags = len(self.target), range(len(whitener))
+        return replace(
+            self,
+            rows=np.array([np.convolve(row, whitener)[:size] for row in self.rows]),
+            target=np.convolve(self.target, whitener)[:size],
+            known=~reached(lagged(~self.known, lags, 0, size, fill=True), len(lags)),
+            whitener=whitener,
+        )
+
     def usable(self, lags: range) -> Array:
         """The samples to learn from: those with a target and a whole past, if there are enough."""
         first, last = lags[0] + self.shifts.min(), lags[-1] + self.shifts.max()
+        last += len(self.whitener) - 1
         inside = np.zeros(len(self.target), bool)
         for start, stop in pairwise(self.records):
             inside[start + max(last, 0) : max(start, stop + min(first, 0))] = True
@@ -113,8 +129,8 @@ class Regression:
         """The samples whose past holds a marked sample of the reference."""
         touched = np.zeros(len(self.target), bool)
         for shift in set(self.shifts.tolist()):
-            moved = range(lags.start + shift, lags.stop + shift)
-            touched |= reached(lagged(marks, moved, 0, len(touched)), len(lags))
+            moved = range(lags.start + shift, lags.stop + shift + len(self.whitener) - 1)
+            touched |= reached(lagged(marks, moved, 0, len(touched)), len(moved))
         return touched
 
     def output(

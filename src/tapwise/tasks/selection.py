@@ -16,6 +16,8 @@ _AFFORDABLE = 0.02
 # Differences below this share of the target's power are rounding.
 _ROUNDING = 1e-11
 _MOST_SIZES = 40
+# The share of the estimated ridge to use: too much biases every weight, too little costs little.
+_CAUTION = 0.2
 
 
 @dataclass(eq=False)
@@ -55,6 +57,9 @@ class Choice:
     losses: Array
     found: bool
     """Whether they beat a constant convincingly."""
+    wants_earlier: bool
+    wants_later: bool
+    """Whether the lags at that end of those on offer still paid."""
 
 
 def choose_lags(matrices: Array, lags: range, ridge: float, folds: Folds) -> Choice:
@@ -64,7 +69,9 @@ def choose_lags(matrices: Array, lags: range, ridge: float, folds: Folds) -> Cho
     losses = folds.losses(matrices, ridge, counts * channels)
     without = losses[:, 0]
     rounding = _ROUNDING * without.sum()
-    lags = lags[: counts[1 + simplest(losses[:, 1:], rounding)]]
+    chosen = 1 + simplest(losses[:, 1:], rounding)
+    wants_later = _still_pays(losses, counts, chosen, len(lags) - max(2, len(lags) // 6))
+    lags = lags[: counts[chosen]]
 
     backwards = np.arange(len(lags) * channels)[::-1]
     counts = np.union1d(_ladder(len(lags)), [lags.stop if 0 in lags else 1])
@@ -73,7 +80,17 @@ def choose_lags(matrices: Array, lags: range, ridge: float, folds: Folds) -> Cho
     causal = np.count_nonzero(counts <= lags.stop)
     if 0 < causal <= chosen and not beats(losses[:, chosen], losses[:, causal - 1]):
         chosen = simplest(losses[:, :causal], rounding)
-    return Choice(lags[-counts[chosen] :], losses[:, chosen], beats(losses[:, chosen], without))
+    wants_earlier = _still_pays(losses, counts, chosen, len(lags) - max(2, len(lags) // 32))
+    best = losses[:, chosen]
+    return Choice(lags[-counts[chosen] :], best, beats(best, without), wants_earlier, wants_later)
+
+
+def _still_pays(losses: Array, counts: Array, chosen: int, enough: int) -> bool:
+    """Whether the chosen count of lags does clearly better than `enough` of them."""
+    fewer = max(0, np.count_nonzero(counts <= enough) - 1)
+    gains = losses[:, fewer] - losses[:, chosen]
+    large = gains.sum() > _AFFORDABLE * losses[:, chosen].sum()
+    return bool(chosen > fewer and (large or equations.significance(gains) > 2))
 
 
 def simplest(losses: Array, rounding: float = 0.0) -> int:
@@ -109,7 +126,8 @@ def ridge_for(matrix: Array, samples: int) -> float:
         return 0.0
     ridge = noise * matrix.diagonal()[1:-1].real.sum() / max(total - left, count * noise)
     weights = equations.solve(matrix, ridge)[1:-1]
-    return float(count * noise / max(np.vdot(weights, weights).real, count * noise / ridge))
+    size = max(np.vdot(weights, weights).real, count * noise / ridge)
+    return float(_CAUTION * count * noise / size)
 
 
 def _ladder(most: int) -> Array:

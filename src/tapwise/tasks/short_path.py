@@ -1,104 +1,135 @@
-"""The engine of `cancel` and `identify` for paths of up to about a thousand weights."""
+"""The engine of `cancel` for paths of up to about a thousand weights."""
 
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from tapwise.core.signals import Array
-from tapwise.core.threads import run_each
 from tapwise.tasks.estimate import Estimate
-from tapwise.tasks.lag_search import MAX_DELAY, LagSearch
-from tapwise.tasks.path_fit import MAX_WEIGHTS, fit_path
-from tapwise.tasks.path_model import PathModel
-from tapwise.tasks.regression import Reference, Regression
+from tapwise.tasks.lag_search import MAX_DELAY, LagSearch, first_arrival
+from tapwise.tasks.lags import lagged, power, reached
+from tapwise.tasks.path_changes import follow_changes
+from tapwise.tasks.path_fit import Fit
+from tapwise.tasks.path_search import MAX_WEIGHTS, find_path
+from tapwise.tasks.path_tracking import track
+from tapwise.tasks.paths import Path, check_channel_count, for_each_output, joined
+from tapwise.tasks.regression import Reference, Regression, quantile
 
-SEGMENT = 2**19
+# A longer recording is fitted in segments, which bounds the memory and costs under 0.1% in error.
+_SEGMENT = 2**19
+_CELL = 32
+# An estimate that makes a stretch this many times louder is wrong there.
+_HARMFUL = 10.0
 
 
 @dataclass(eq=False)
-class Path:
-    """One output's path, in the units of the recordings."""
+class _Outcome:
+    """The interference in one primary over one segment."""
 
-    weights: Array
-    first_lag: int
-    level: Array
-
-    @classmethod
-    def of(cls, problem: Regression, lags: range, coefficients: Array) -> "Path":
-        reference, shifts = problem.reference, problem.shifts
-        taps = coefficients[1:-1].reshape(len(lags), -1) * (problem.scale / reference.scale)
-        weights = np.zeros((len(lags) + np.ptp(shifts), len(shifts)), taps.dtype)
-        for channel, start in enumerate(shifts - shifts.min()):
-            weights[start : start + len(lags), channel] = taps[:, channel]
-        return cls(weights, int(lags.start + shifts.min()), reference.level)
-
-
-def joined(
-    paths: list[Path | None],
-    x: Array,
-    d: Array,
-    level: Array,
-    offsets: Array,
-    latest: int | None = None,
-) -> PathModel:
-    real = [path for path in paths if path]
-    first = min([path.first_lag for path in real] + ([] if latest is None else [latest]), default=0)
-    stop = max((path.first_lag + len(path.weights) for path in real), default=first + 1)
-    weights = np.zeros((stop - first, len(level), len(paths)), np.result_type(x, d))
-    for output, path in enumerate(paths):
-        if path:
-            weights[path.first_lag - first :, :, output][: len(path.weights)] = path.weights
-    return PathModel(
-        weights.reshape(-1, *x.shape[1:], *d.shape[1:]),
-        first,
-        level.reshape(x.shape[1:]),
-        offsets.reshape(d.shape[1:]),
-    )
+    interference: Array
+    delays: Array
+    path: Path
 
 
 def cancel_short_path(d: Array, x: Array, *, nonlinear: bool = False) -> Estimate:
-    columns = d.reshape(len(d), -1)
-    reference = Reference.of(x.reshape(len(x), -1)[: len(d)], len(d))
-    search = LagSearch(reference.rows, np.result_type(x, d).kind == "c")
-    out = np.zeros(columns.shape, np.result_type(x, d))
-    delays = np.zeros(columns.shape, np.int32)
-    paths = []
-    for k, column in enumerate(columns.T):
-        fit = fit_path(Regression.of(reference, column), search)
-        paths.append(
-            Path.of(fit.problem, fit.lags, fit.coefficients) if fit and fit.choice.found else None
-        )
-        if paths[-1]:
-            out[:, k] = fit.problem.scale * fit.problem.output(fit.lags, fit.coefficients)
-            delays[:, k] = fit.delay()
-    return Estimate(
-        out,
-        delays,
-        np.zeros(len(paths)),
-        np.array([p is not None for p in paths]),
-        joined(paths, x, d, reference.level, np.zeros(len(paths))),
-    )
+    """Estimate the interference in `d`, from a reference `x` of any length at the same rate."""
+    primaries, references = d.reshape(len(d), -1), x.reshape(len(x), -1)
+    check_channel_count(references, "reference")
+    count = primaries.shape[1]
+    interference = np.zeros(primaries.shape, np.result_type(d, 1j if x.dtype.kind == "c" else 1))
+    delays = np.zeros(primaries.shape, np.int32)
+    paths: list[Path | None] = [None] * count
+    reference = None
+
+    bounds = np.linspace(0, len(d), 1 + -(-len(d) // _SEGMENT)).astype(int).tolist()
+    for start, stop in pairwise(bounds):
+        # The reference on either side of a segment reaches into it through the path.
+        margin = min(MAX_DELAY, stop - start) + MAX_WEIGHTS
+        first, last = max(0, start - margin), max(stop, min(len(x), stop + margin))
+        if first >= len(x):
+            break
+        reference = Reference.of(references[first:last], last - first, like=reference)
+        own = slice(start - first, stop - first)
+        for column, outcome in enumerate(
+            _segment(reference, primaries[start:stop], own, nonlinear)
+        ):
+            if outcome:
+                interference[start:stop, column] = outcome.interference
+                delays[start:stop, column] = outcome.delays
+                if paths[column] is None:
+                    delays[:start, column] = outcome.delays[0]
+                paths[column] = outcome.path
+            elif start:
+                delays[start:stop, column] = delays[start - 1, column]
+
+    assert reference is not None
+    found = np.array([path is not None for path in paths])
+    return Estimate(interference, delays, np.zeros(count), found, joined(paths, reference, x, d))
 
 
-def identify_short_path(
-    inputs: list[Array], outputs: list[Array]
-) -> tuple[PathModel, Array, Array, Array]:
-    x, y = np.concatenate(inputs), np.concatenate(outputs)
-    reference = Reference.of(x.reshape(len(x), -1), len(y))
-    search = LagSearch(reference.rows, np.result_type(x, y).kind == "c")
-    records = (0, *np.cumsum([len(r) for r in outputs]).tolist())
-    fits = [fit_path(Regression.of(reference, c, records), search) for c in y.reshape(len(y), -1).T]
-    paths = [Path.of(f.problem, f.lags, f.coefficients) if f.choice.found else None for f in fits]
-    offsets = np.array([f.problem.level + f.problem.scale * f.coefficients[0] for f in fits])
-    errors = np.array(
-        [np.where(f.trust > 0, f.problem.scale * f.held_back_error(), np.nan) for f in fits]
+def _segment(
+    reference: Reference, primaries: Array, own: slice, nonlinear: bool
+) -> list[_Outcome | None]:
+    """Treat each primary, which lines up with the `own` part of the reference."""
+    search = LagSearch(reference.rows, np.result_type(reference.rows, primaries).kind == "c")
+
+    def treat(column: int) -> _Outcome | None:
+        d = np.full(reference.rows.shape[1], np.nan, primaries.dtype)
+        d[own] = primaries[:, column]
+        fit = find_path(Regression.of(reference, d), search)
+        outcome = _outcome(fit, nonlinear) if fit else None
+        return outcome and _Outcome(outcome.interference[own], outcome.delays[own], outcome.path)
+
+    return for_each_output(treat, primaries)
+
+
+def _outcome(fit: Fit, nonlinear: bool) -> _Outcome | None:
+    """Take the fixed path, then slow changes, then quick ones, each only if it helps."""
+    problem = fit.problem
+    target = problem.target - fit.coefficients[0]
+    delays = np.zeros(len(target), np.int32)
+    lags, weights = fit.searched, np.zeros((len(fit.searched), len(problem.rows)))
+    output = np.zeros_like(target)
+
+    if changing := follow_changes(fit):
+        lags, output = changing.lags, changing.output
+        weights = changing.coefficients[1:-1].reshape(len(lags), -1)
+        for start, delay in zip(changing.switches, changing.delays, strict=True):
+            delays[start:] = delay
+    elif fit.found:
+        lags, output = fit.lags, target - fit.error
+        weights = fit.coefficients[1:-1].reshape(len(lags), -1)
+        delays[:] = fit.delay()
+
+    found = bool(changing or fit.found)
+    if tracked := track(problem, lags, target - output):
+        output, weights = output + tracked.output, weights + tracked.weights
+        if not found:
+            delays[:] = lags[first_arrival(weights)] + problem.shifts[0]
+    elif not found:
+        return None
+
+    output[_harmed(target, output, problem.known)] = 0
+    output[_unknown(problem, lags)] = np.nan
+    return _Outcome(problem.scale * output, delays, Path.of(problem, lags, weights))
+
+
+def _harmed(target: Array, output: Array, known: Array) -> Array:
+    """Where the output is not in the primary: a glitch in the reference, or a muted primary."""
+    starts = np.arange(0, len(target), _CELL)
+    before = np.add.reduceat(power(target) * known, starts)
+    after = np.add.reduceat(power(target - output) * known, starts)
+    harmed = after > _HARMFUL * np.maximum(
+        before, quantile(after[after > 0], 0.5) if after.any() else 0
     )
-    return (
-        joined(paths, x, y, reference.level, offsets, 0),
-        np.array([f.delay() for f in fits]),
-        np.array([p is not None for p in paths]),
-        errors,
-    )
+    return np.repeat(harmed, _CELL)[: len(target)]
+
+
+def _unknown(problem: Regression, lags: range) -> Array:
+    """Where the path carries a gap in the reference."""
+    unknown = np.zeros(len(problem.target), bool)
+    for gaps, shift in zip(problem.reference.gaps, problem.shifts, strict=True):
+        moved = range(lags.start + shift, lags.stop + shift)
+        unknown |= reached(lagged(gaps, moved, 0, len(unknown)), len(lags))
+    return unknown

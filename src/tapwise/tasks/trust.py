@@ -8,7 +8,7 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import power
-from tapwise.tasks.regression import quantile
+from tapwise.tasks.regression import clipped, quantile
 
 _CELL = 128
 # The power of Gaussian noise over the median of its squares.
@@ -19,6 +19,12 @@ _OUTLIER_POWER = 9.0
 _QUIETEST = 1e-4
 # ...or than this share of the target's peak power, below which errors are rounding.
 _EXACT = 1e-13
+
+_WHITENER_ORDER = 12
+# Whitening treats no band as quieter than this share of the mean.
+_DEEPEST = 1e-3
+# A new whitener must cut the error's power to this share of what the old one leaves.
+_WORTH_WHITENING = 0.75
 
 
 def trust_in(error: Array, usable: Array, *, unexplained: bool = False) -> Array:
@@ -46,6 +52,27 @@ def trust_in(error: Array, usable: Array, *, unexplained: bool = False) -> Array
     noise[outliers] *= _in_fours(1 + squares[outliers] / (_OUTLIER_POWER * noise[outliers]))
     trust[usable] = 1 / noise
     return trust
+
+
+def whitener_for(error: Array, usable: Array, current: Array) -> Array:
+    """A prediction-error filter for `error`, or `current` itself if that does nearly as well."""
+    samples = error[usable]
+    order = min(_WHITENER_ORDER, len(samples) // 50)
+    limit = 5 * quantile(abs(samples), 0.9) if order else 0
+    if limit**2 <= 1e3 * _EXACT:
+        return current
+    samples = clipped(samples, limit)
+    samples -= samples.mean()
+    lags = np.arange(max(order + 1, len(current)))
+    products = np.array([np.vdot(samples[: len(samples) - lag], samples[lag:]) for lag in lags])
+    products[0] *= 1 + _DEEPEST
+    if not products[0]:
+        return current
+    apart = lags[:, np.newaxis] - lags
+    matrix = np.where(apart >= 0, products[abs(apart)], products[abs(apart)].conj())
+    whitener = np.concatenate([[1], -np.linalg.solve(matrix[1:, 1:], matrix[1:, 0])])
+    new, old = (np.vdot(w, matrix[: len(w), : len(w)] @ w).real for w in (whitener, current))
+    return whitener if new < _WORTH_WHITENING * old else current
 
 
 def unevenness(trust: Array, other: Array) -> float:

@@ -1,0 +1,192 @@
+"""Finding a fixed path: where it lies, how long it is, and which samples to believe."""
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.tasks import normal_equations as equations
+from tapwise.tasks.lag_search import LagSearch, cluster
+from tapwise.tasks.lags import power
+from tapwise.tasks.path_changes import seems_to_change
+from tapwise.tasks.path_fit import Fit
+from tapwise.tasks.regression import Regression
+from tapwise.tasks.selection import beats
+from tapwise.tasks.trust import trust_in, unevenness, whitener_for
+
+MAX_WEIGHTS = 1024
+
+_SAMPLES_PER_WEIGHT = 3
+_FEWEST_SAMPLES = 8
+_MOST_PASSES = 8
+_NEAR_ZERO = range(-4, 12)
+_MARGIN = 4
+# Channels whose paths start further apart than this are delayed separately.
+_APART = 32
+# A change of less than this, in the trust or in the error's power, is not worth another pass.
+_SLIGHT = 0.02
+
+
+def find_path(problem: Regression, search: LagSearch) -> Fit | None:
+    """Find and fit the path, or return None if there is too little to learn from."""
+    most = most_taps(problem)
+    if not (most and problem.target.any() and problem.rows.any()):
+        return None
+    near_zero = _limited(_NEAR_ZERO, range(1), most)
+    shifts, lags = _locate(search.strengths(problem.target), search.reach, most)
+    fit = _first_fit(problem.shifted(shifts), lags or near_zero)
+    if lags and (shifts.any() or lags.start >= near_zero.stop or lags.stop <= 0):
+        # A signal that repeats is correlated a period away too; the nearer path is the likelier.
+        near = _first_fit(problem, near_zero)
+        if near.found and not _clearly_better(fit, near):
+            fit = near
+    return refine(fit, search)
+
+
+def most_taps(problem: Regression) -> int:
+    """The longest path that the recording can support."""
+    present = int(np.count_nonzero(problem.known & ~problem.reference.absent))
+    if present < max(_FEWEST_SAMPLES, len(problem.rows) + 2):
+        return 0
+    affordable = min(MAX_WEIGHTS, present // _SAMPLES_PER_WEIGHT) // len(problem.rows)
+    return max(1, min(affordable, int(np.diff(problem.records).max()) // 2))
+
+
+def refine(fit: Fit, search: LagSearch | None = None) -> Fit:
+    """Fit and reweigh in turn. With a `search`, widen the lags while that pays."""
+    problem = fit.problem
+    scanned_power = np.inf
+    for _ in range(_MOST_PASSES):
+        whitener = whitener_for(fit.error, fit.trust > 0, fit.whitened.whitener)
+        same_colour = whitener is fit.whitened.whitener
+        whitened = fit.whitened if same_colour else problem.whitened(whitener)
+        error = fit.error if whitened is problem else np.convolve(fit.error, whitener)
+        lags = fit.searched
+        if search:
+            lags = _widened(fit)
+            if lags == fit.searched and _error_power(fit) < scanned_power / 2:
+                lags, scanned_power = _with_distant_lags(fit, search), _error_power(fit)
+        trust = trust_in(error[: len(fit.error)], whitened.usable(lags))
+        no_wider = lags == fit.searched
+        if no_wider and same_colour and _settled(fit, trust):
+            break
+        earlier, fit = fit, Fit.of(problem, whitened, lags, trust)
+        if no_wider and _error_power(fit) > (1 + _SLIGHT) * _error_power(earlier):
+            plain = _plain_if_better(fit, search)
+            if plain is not fit:
+                return plain
+    return _plain_if_better(fit, search)
+
+
+def _locate(strengths: Array, reach: int, most: int) -> tuple[Array, range]:
+    """A shift for each channel, and the lags to start with: none if no lag stands out."""
+    shifts = np.zeros(len(strengths), int)
+    spans = {c: cluster(row, most) for c, row in enumerate(strengths) if row.max() > 1}
+    if not spans:
+        return shifts, range(0)
+    main = spans[int(np.argmax(strengths.max(axis=1)))]
+    for channel, span in spans.items():
+        if abs(span.start - main.start) > _APART:
+            shifts[channel] = span.start - main.start
+    lags = _strongest_lags(_aligned(strengths, shifts), reach, most)
+    return shifts, _limited(_with_margin(lags), lags, most)
+
+
+def _aligned(strengths: Array, shifts: Array) -> Array:
+    return np.max([np.roll(*pair) for pair in zip(strengths, -shifts, strict=True)], axis=0)
+
+
+def _strongest_lags(strengths: Array, reach: int, most: int) -> range:
+    places = cluster(strengths, most)
+    return range(places.start - reach, places.stop - reach)
+
+
+def _with_margin(lags: range) -> range:
+    return range(lags.start - _MARGIN - len(lags) // 32, lags.stop + 2 * _MARGIN + len(lags) // 4)
+
+
+def _limited(lags: range, core: range, most: int) -> range:
+    """At most `most` of `lags`, which keep the `core` and give up both margins alike."""
+    if len(lags) <= max(most, len(core)):
+        return lags
+    spare = max(0, most - len(core))
+    start = core.start - (core.start - lags.start) * spare // (len(lags) - len(core))
+    return range(start, start + len(core) + spare)
+
+
+def _first_fit(problem: Regression, lags: range) -> Fit:
+    usable = problem.usable(lags)
+    calm = usable & ~problem.touched(problem.reference.glitches, lags)
+    usable = calm if calm.sum() > usable.sum() / 2 else usable
+    return Fit.of(problem, problem, lags, trust_in(problem.target, usable, unexplained=True))
+
+
+def _widened(fit: Fit) -> range:
+    """The lags searched, and more at each end where they still paid."""
+    searched = fit.searched
+    start, stop = searched.start, searched.stop
+    if fit.choice.wants_later:
+        stop += len(searched)
+    if fit.choice.wants_earlier:
+        start -= max(2 * _MARGIN, len(searched) // 2)
+    return _limited(range(start, stop), searched, most_taps(fit.problem))
+
+
+def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
+    """The lags searched, stretched to an echo beyond them if one shows in the error and pays."""
+    searched, most = fit.searched, most_taps(fit.problem)
+    if len(searched) >= most or _error_power(fit) < 1e-11:
+        return searched
+    strengths = _aligned(search.strengths(fit.error * (fit.trust > 0)), fit.problem.shifts)
+    lags = np.arange(len(strengths)) - search.reach
+    strengths[(lags < searched.stop - most) | (lags >= searched.start + most)] = 0
+    strengths[(lags >= searched.start) & (lags < searched.stop)] = 0
+    if strengths.max() <= 1:
+        return searched
+    echo = _with_margin(_strongest_lags(strengths, search.reach, most // 2 + 1))
+    probe = fit.of_error(echo)
+    if not probe.found and not seems_to_change(probe):
+        return searched
+    both = range(min(echo.start, searched.start), max(echo.stop, searched.stop))
+    return _limited(both, searched, most)
+
+
+def _error_power(fit: Fit) -> float:
+    return float(power(fit.error[fit.trust > 0]).sum() / max(np.count_nonzero(fit.trust), 1))
+
+
+def _settled(fit: Fit, trust: Array) -> bool:
+    """Whether new trust would change the fit little: it is much alike, and rejects nothing big."""
+    squares = power(fit.error)
+    old, new = ((t @ squares) / (t.sum() or 1) for t in (fit.trust, trust))
+    return bool(unevenness(trust, fit.trust) < _SLIGHT and (old < 1.5 * new or old < 1e-13))
+
+
+def _held_back_losses(fit: Fit, trust: Array, edges: Array) -> Array:
+    return np.add.reduceat(trust * power(fit.held_back_error), edges[:-1])
+
+
+def _clearly_better(fit: Fit, rival: Fit) -> bool:
+    trust = np.sqrt(fit.trust * rival.trust)
+    mine, theirs = (_held_back_losses(each, trust, fit.edges) for each in (fit, rival))
+    return beats(mine, (1 - _SLIGHT) * theirs)
+
+
+def _plain_if_better(fit: Fit, search: LagSearch | None) -> Fit:
+    """Prefer plain least squares if it leaves less on held-back blocks.
+
+    Weighing and whitening assume that the error is the wanted signal. Where it is interference
+    that the model cannot express, they neglect the loud samples and bands that matter most.
+    """
+    problem, used = fit.problem, fit.trust > 0
+    even = used / (_error_power(fit) or 1)
+    if not used.any() or (fit.whitened is problem and unevenness(fit.trust, even) < _SLIGHT):
+        return fit
+    plain = Fit.of(problem, problem, fit.searched, even)
+    if not plain.found or _error_power(plain) > (1 - _SLIGHT / 10) * _error_power(fit):
+        return fit
+    mine, theirs = (_held_back_losses(each, even, plain.edges) for each in (plain, fit))
+    clear = mine.sum() < (1 - _SLIGHT) * theirs.sum() or equations.significance(theirs - mine) > 2
+    if not clear or np.median(mine - 1.1 * theirs) > 0:  # one glitch must not decide
+        return fit
+    while search and (lags := _widened(plain)) != plain.searched:
+        plain = Fit.of(problem, problem, lags, problem.usable(lags) * even.max())
+    return plain
