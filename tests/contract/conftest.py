@@ -9,11 +9,6 @@ import pytest
 from tests.contract.filters import FILTERS
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "part(name): the part of the contract that a test checks")
-    config.addinivalue_line("markers", "only(where): the filters that a test is for")
-
-
 def pytest_generate_tests(metafunc):
     if "kind" not in metafunc.fixturenames:
         return

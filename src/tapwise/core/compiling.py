@@ -12,6 +12,8 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_njit: Any = numba.njit  # its stubs leave out the options used here
+
 # Not fastmath=True: that assumes away NaN, which marks gaps.
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
@@ -25,6 +27,11 @@ def compiled(function: Function) -> Function:
     return _cached(function, nogil=True)
 
 
+def compiled_in_place(function: Function) -> Function:
+    """Like `compiled`, for a loop that allocates nothing: its slices need no reference counts."""
+    return _cached(function, nogil=True, _nrt=False)
+
+
 def compiled_step(function: Function) -> Function:
     """Like `compiled`, for calls so brief that releasing the interpreter lock would dominate."""
     return _cached(function, nogil=False)
@@ -32,13 +39,11 @@ def compiled_step(function: Function) -> Function:
 
 def part(function: Function) -> Function:
     """Compile a named step of a loop. It is merged into its callers; Python cannot call it."""
-    return cast(
-        Function, numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-    )
+    return cast(Function, _njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
 
 
-def _cached(function: Function, nogil: bool) -> Function:
+def _cached(function: Function, **options: bool) -> Function:
     try:
-        return cast(Function, numba.njit(function, cache=True, nogil=nogil, **_OPTIONS))
+        return cast(Function, _njit(function, cache=True, **options, **_OPTIONS))
     except RuntimeError:  # no cache folder is writable
-        return cast(Function, numba.njit(function, nogil=nogil, **_OPTIONS))
+        return cast(Function, _njit(function, **options, **_OPTIONS))

@@ -4,7 +4,7 @@ import copy
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -67,6 +67,10 @@ class Filter(Saveable, Generic[State]):
     _sampled: ClassVar[tuple[str, ...]] = ()
     # Whether the state must see every input, as when it holds buffers besides the delay line.
     _buffers_input: ClassVar[bool] = False
+
+    _line: Array
+    _pushed: bool
+    _as_number: Callable[[Any], Any]
 
     def __init__(self, taps: int, *, span: int | None = None) -> None:
         """`span` is how many samples a regressor may reach back, if more than `taps`."""
@@ -209,7 +213,7 @@ class Filter(Saveable, Generic[State]):
         self._output_shape: tuple[int, ...] | None = None
         self._channels = 0
         self._states: list[State] = []
-        self._line: Array = np.empty(0)
+        self._line = np.empty(0)
         self._late_targets: Array = np.empty(0)
         self._pushed = False
         self._samples = 0
@@ -231,7 +235,9 @@ class Filter(Saveable, Generic[State]):
         return (
             type(signal) is np.ndarray
             and signal.dtype is self._dtype
-            and (signal.ndim == 1 if shape == () else signal.ndim and signal.shape[1:] == shape)
+            and (
+                signal.ndim == 1 if shape == () else signal.ndim == 2 and signal.shape[1:] == shape
+            )
             and signal.flags.carray
         )
 
@@ -251,7 +257,7 @@ class Filter(Saveable, Generic[State]):
             raise ValueError(f"{name} must be one sample, not shape {sample.shape}; use adapt()")
         if type(value) in (int, float, complex) and self._dtype is not None:
             # A Python number has no precision of its own, so it takes the filter's.
-            sample = sample.astype(np.result_type(self._dtype, value))  # type: ignore[arg-type]
+            sample = sample.astype(np.result_type(self._dtype, value))
         return signals.as_signal(sample[np.newaxis], name)
 
     def _wider(self, *blocks: Array | None) -> np.dtype[Any]:
@@ -432,7 +438,7 @@ class Filter(Saveable, Generic[State]):
         }
         for column, (name, kind) in enumerate(self._traced.items()):
             if name in names:
-                values = trace[:, marks.start :: every, column].T.astype(kind)
+                values: Array = trace[:, marks.start :: every, column].T.astype(kind)
                 history[name] = values if d.ndim == 2 else values[:, 0]
         return self._narrowed(Run(output, error, history), given)
 

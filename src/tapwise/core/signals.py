@@ -54,7 +54,7 @@ def channel_count(signal: Array) -> int:
 
 def for_loops(signal: Array, dtype: np.dtype[Any]) -> Array:
     """Return `signal` contiguous and writable, so that one compiled loop serves every caller."""
-    return np.require(signal, dtype, "CAWE")
+    return np.require(signal, dtype, ["C", "A", "W", "E"])
 
 
 def check_finite(signal: Array, name: str, *, gaps: bool = False) -> None:

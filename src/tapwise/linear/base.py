@@ -1,7 +1,7 @@
 """What linear filters add to the contract: weights that are an impulse response."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ class LinearFilter(Filter[State]):
     By default a state holds them in a field ``weights``, laid out like the delay line.
     """
 
-    _sampled: tuple[str, ...] = ("weights", "length")  # type: ignore[misc]
+    _sampled: ClassVar[tuple[str, ...]] = ("weights", "length")
 
     def __init__(self, taps: int, *, initial: ArrayLike | None, span: int | None = None) -> None:
         super().__init__(taps, span=span)

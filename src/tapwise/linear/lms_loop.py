@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapwise.core import delay_line
-from tapwise.core.compiling import compiled, compiled_step, part
+from tapwise.core.compiling import compiled_in_place, compiled_step, part
 from tapwise.core.signals import Array
 
 # Error weightings.
@@ -52,7 +52,7 @@ _RUNAWAY = 100.0  # output power over the peak power of d
 _CANCELLED = 1 / 256  # running sums that have fallen this far have lost digits
 
 
-@compiled
+@compiled_in_place
 def learn(
     weights: Array, levels: Array, line: Array, channels: int, d: Array, output: Array, rule: Any
 ) -> bool:
@@ -72,7 +72,9 @@ def learn(
             energy = max(energy, sample_energy)
 
         x = line[(len(d) - stop) * channels : (len(d) - done) * channels]
-        if not _review(recipe, levels, _measure(x, d[done:stop], output[done:stop]), energy):
+        if not _review(
+            recipe, weights, levels, _measure(x, d[done:stop], output[done:stop]), energy
+        ):
             return False
         done = stop
     return True
@@ -94,7 +96,7 @@ def learn_one(weights: Array, levels: Array, line: Array, d: complex, rule: Any)
     recipe, target = _recipe_now(rule, levels, len(weights)), weights.dtype.type(d)
     output, energy = _learn_sample(weights, line, target, recipe)
     sums = 1.0, _power(line[0]), _power(target), _power(target - output), _power(output)
-    return target - output if _review(recipe, levels, sums, energy) else np.nan
+    return target - output if _review(recipe, weights, levels, sums, energy) else np.nan
 
 
 @part
@@ -157,7 +159,7 @@ def _learn_groups(
     g0 = g1 = g2 = g3 = number(0)
     start = pending = (len(d) - 1 - first) * channels
     r = _fresh_sums(line, start + channels, size, channels)
-    loudest = greatest = r[0]
+    loudest, greatest = _largest(r), 0.0
     n = np.uintp(first)
     for _ in range((stop - first) // 4):
         y0, y1, y2, y3 = _pass(weights, line, pending, start, channels, (g0, g1, g2, g3))
@@ -171,7 +173,7 @@ def _learn_groups(
             rb = _fresh_sums(line, start - channels, size, channels)
             rc = _fresh_sums(line, start - 2 * channels, size, channels)
             r = _fresh_sums(line, start - 3 * channels, size, channels)
-            loudest = r[0]
+            loudest = _largest(r)
 
         targets, outputs = d[n:], output[n:]
         g0 = _gain(recipe, targets[0], y0, ra[0])
@@ -207,7 +209,7 @@ def _pass(weights: Array, line: Array, pending: int, start: int, channels: int, 
     return y0, y1, y2, y3
 
 
-@compiled
+@compiled_in_place
 def _fresh_sums(line: Array, start: int, size: int, channels: int) -> Any:
     """The sums r_0 to r_3 of the regressor at `start`, from their definition."""
     u, one = np.uintp(start), np.uintp(channels)
@@ -218,6 +220,12 @@ def _fresh_sums(line: Array, start: int, size: int, channels: int) -> Any:
         r2 += line[k] * np.conj(line[k + one + one])
         r3 += line[k] * np.conj(line[k + one + one + one])
     return r0.real * 1.0, r1 * 1.0, r2 * 1.0, r3 * 1.0  # they run on in 64 bits
+
+
+@part
+def _largest(sums: Any) -> float:
+    """Just after a loud passage, the sums that reach furthest back are the largest."""
+    return max(sums[0], abs(sums[1]), abs(sums[2]), abs(sums[3]))
 
 
 @part
@@ -256,7 +264,9 @@ def _measure(x: Array, d: Array, output: Array) -> tuple[float, ...]:
 
 
 @part
-def _review(recipe: Recipe, levels: Array, sums: tuple[float, ...], energy: float) -> bool:
+def _review(
+    recipe: Recipe, weights: Array, levels: Array, sums: tuple[float, ...], energy: float
+) -> bool:
     """Add measured samples to the open stretch. Return False if they show divergence."""
     count, sum_x, sum_d, sum_e, sum_y = sums
     if count == 0:
@@ -271,7 +281,7 @@ def _review(recipe: Recipe, levels: Array, sums: tuple[float, ...], energy: floa
     levels[_SUM_D] += sum_d
     levels[_SUM_E] += sum_e
     if _room_in_stretch(levels) <= 0:
-        _close_stretch(levels)
+        _close_stretch(levels, weights)
     return True
 
 
@@ -282,24 +292,31 @@ def _room_in_stretch(levels: Array) -> float:
 
 
 @part
-def _close_stretch(levels: Array) -> None:
+def _close_stretch(levels: Array, weights: Array) -> None:
     """Derive the ridge from the long-run level of x.
 
     That level is a mean that never forgets, so the ridge still holds the weights when x drops
-    and the noise in d stays. If the error drops too, there is no noise to guard against, and
-    the ridge gives way so that learning goes on.
+    and the noise in d stays. It gives way when the error is too small to disturb the weights,
+    so learning goes on when everything has dropped, or when the path's gain has risen.
     """
     if levels[_SUM_X] > 0:
         share = levels[_COUNT] / max(levels[_HEARD], 1.0)
         for total, added in ((_TOTAL_X, levels[_SUM_X]), (_TOTAL_D, levels[_SUM_D])):
+            if levels[_HEARD] < _STRETCH and added > 0:  # the spike may have come first
+                levels[total] = min(levels[total], _GREATEST_RISE * added / share)
             limit = _GREATEST_RISE * share * levels[total]
             levels[total] += min(added, limit) if limit > 0 else added
         levels[_HEARD] += levels[_COUNT]
-        heard, error = levels[_HEARD], levels[_SUM_E] / levels[_COUNT]
-        quiet = _QUIET_ERROR * levels[_TOTAL_D] / heard
+        power = levels[_TOTAL_X] / levels[_HEARD]
+
+        path_gain = 0.0
+        for k in range(len(weights)):
+            path_gain += _power(weights[k])
+        quiet = _QUIET_ERROR * power * max(path_gain, levels[_TOTAL_D] / levels[_TOTAL_X])
+        error = levels[_SUM_E] / levels[_COUNT]
         easing = error / quiet if error < quiet else 1.0
-        doubt = 2 / heard  # a level from a few samples may be far too low
-        levels[_RIDGE] = (_RIDGE_SHARE + doubt) * easing * levels[_TOTAL_X] / heard
+        doubt = 2 / levels[_HEARD]  # a level from a few samples may be far too low
+        levels[_RIDGE] = (_RIDGE_SHARE + doubt) * easing * power
     levels[_COUNT] = levels[_SUM_X] = levels[_SUM_D] = levels[_SUM_E] = 0.0
 
 

@@ -23,6 +23,7 @@ _HEARD, _MEAN_X, _MEAN_D, _RECENT_X, _RECENT_E, _SCALE = range(6)
 
 _RECENT = 0.01
 _GREATEST_RISE = 1000.0  # of a sample over the long-run mean, so that a spike sets no level
+_OPENING = 256  # samples
 _PRIOR = 100.0  # the path's power over the most that noise may add to the weights' error
 _MOST_SHARE = 0.01  # of what the signal itself adds to the correlation matrix
 _LEAST_SHARE = 1e-9  # likewise; this bounds the condition number
@@ -119,17 +120,18 @@ def _learn(
     gain = np.empty(size, inverse.dtype)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * channels :]
-        y, energy = inverse.dtype.type(0), 0.0
+        y, energy, path_gain = inverse.dtype.type(0), 0.0, 0.0
         for k in range(size):
             y += weights[k] * u[k]
             energy += _power(u[k])
+            path_gain += _power(weights[k])
         output[n] = y
         if np.isnan(d[n]) or energy < 1e-280:
             continue
         error = d[n] - y
 
         _follow_levels(levels, energy / size, _power(d[n]), _power(error))
-        bound = 1 / _least_information(levels, size, forgetting, ridge)
+        bound = 1 / _least_information(levels, path_gain, size, forgetting, ridge)
         if levels[_SCALE] == 0:
             _restart(inverse, levels, 1 / ridge if ridge else bound / 2)
         _hold_down(inverse, bound / levels[_SCALE], gain)
@@ -175,6 +177,8 @@ def _follow_levels(levels: Array, power_x: float, power_d: float, power_e: float
     levels[_HEARD] += 1
     rate = 1 / levels[_HEARD]
     for mean, power in ((_MEAN_X, power_x), (_MEAN_D, power_d)):
+        if levels[_HEARD] < _OPENING and power > 0:  # the spike may have come first
+            levels[mean] = min(levels[mean], _GREATEST_RISE * power)
         limit = _GREATEST_RISE * levels[mean]
         levels[mean] += rate * ((min(power, limit) if limit > 0 else power) - levels[mean])
     levels[_RECENT_X] += max(rate, _RECENT) * (power_x - levels[_RECENT_X])
@@ -182,7 +186,9 @@ def _follow_levels(levels: Array, power_x: float, power_d: float, power_e: float
 
 
 @part
-def _least_information(levels: Array, size: int, forgetting: float, ridge: float) -> float:
+def _least_information(
+    levels: Array, path_gain: float, size: int, forgetting: float, ridge: float
+) -> float:
     """The least that may be known of any one weight: the inverse of the bound on P."""
     memory = min(levels[_HEARD], 1 / (1 - forgetting))
     least = _LEAST_SHARE * memory * max(levels[_RECENT_X], 1e-24 * levels[_MEAN_X])
@@ -191,9 +197,8 @@ def _least_information(levels: Array, size: int, forgetting: float, ridge: float
     # Noise scatters each weight by its power times P, which must stay small beside the path.
     most = _MOST_SHARE * memory * levels[_MEAN_X]
     noise = _PRIOR * size * levels[_RECENT_E]
-    if noise < _MOST_SHARE * memory * levels[_MEAN_D]:
-        return max(least, noise / levels[_MEAN_D] * levels[_MEAN_X])
-    return max(least, most)
+    path_gain = max(path_gain, levels[_MEAN_D] / levels[_MEAN_X])
+    return max(least, noise / path_gain if noise < most * path_gain else most)
 
 
 @part

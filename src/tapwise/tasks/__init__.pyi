@@ -6,3 +6,5 @@ from .identification import Identification as Identification
 from .identification import identify as identify
 from .prediction import Prediction as Prediction
 from .prediction import predict as predict
+from .distortion_model import DistortionModel as DistortionModel
+from .path_model import PathModel as PathModel

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import tapwise as tw
+from tapwise.synthetic.channels import decaying_path, through_paths
+from tapwise.synthetic.noises import coloured, white
+from tests.contract.filters import decibels
+from tests.linear.textbook import regressors
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("forgetting", [1, 0.95])
+def test_solves_weighted_least_squares(is_complex, forgetting):
+    x, d = coloured((2000, 2), 0, is_complex=is_complex), white(2000, 1, is_complex=is_complex)
+    f = tw.RLS(5, forgetting=forgetting, ridge=0.5)
+    f.adapt(x, d)
+    rows = regressors(x, 5)
+    weighted = rows.conj().T * forgetting ** np.arange(2000.0)[::-1]
+    expected = np.linalg.solve(weighted @ rows + 0.5 * forgetting**2000 * np.eye(10), weighted @ d)
+    np.testing.assert_allclose(f.weights.ravel(), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex128"])
+@pytest.mark.parametrize("settings", [{}, {"forgetting": 0.9, "ridge": 1e-3}, {"forgetting": 0.99}])
+def test_survives_silence_tones_and_a_fade(dtype, settings):
+    time, noise = np.arange(80_000), white(3000, 0, is_complex=dtype == "complex128")
+    fade = white(80_000, 1) * 10.0 ** (-time / 200)
+    x = np.r_[noise, 0 * time, np.sin(0.2 * time), noise, 0 * time + 1, fade, noise]
+    path = decaying_path(8, 2)
+    f = tw.RLS(8, **settings)
+    run = f.adapt(x.astype(dtype), through_paths(x, [path]).astype(dtype))
+    assert np.abs(run.error[3000:]).max() < 0.01
+    np.testing.assert_allclose(f.weights, path, atol=1e-4)
+
+
+def test_follows_a_change_while_on_a_tone():
+    x = np.sin(0.2 * np.arange(100_000))
+    d = through_paths(x, [decaying_path(8, 1), decaying_path(8, 2)]) + 1e-3 * white(100_000, 3)
+    assert decibels(tw.RLS(8).adapt(x, d).error[60_000:61_000], x) < -50
+
+
+def test_converges_at_once_on_coloured_input():
+    x = coloured(400, 0, pole=0.99)
+    d = through_paths(x, [decaying_path(16, 1)])
+    assert decibels(tw.RLS(16).adapt(x, d).error[200:], d) < -50
