@@ -1,5 +1,6 @@
 """Removing from a recording whatever a reference explains."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,9 @@ from tapwise.tasks.estimate import Estimate, as_recording, decibels, per_output,
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_RATE_RATIO = 10_000
+_RESAMPLER_REACH = 1024
+
 
 @dataclass(eq=False, repr=False)
 class Cancellation:
@@ -24,7 +28,7 @@ class Cancellation:
     interference: Array
     """What was removed."""
     found: Any
-    """Whether there was anything to cancel. If not, `clean` is the primary."""
+    """Whether there was anything to cancel. If not, and unless causal, `clean` is the primary."""
     reduction_db: Any
     """The power of the primary over that of `clean`, offsets aside."""
     delay: Any
@@ -42,8 +46,7 @@ class Cancellation:
         """Draw the primary before and after, as waveform and spectrum."""
         from tapwise.plots.cancellation import before_and_after
 
-        primary = np.where(np.isnan(self.interference), np.nan, self.clean + self.interference)
-        return before_and_after(primary, self.clean, self.rate)
+        return before_and_after(self.clean + self.interference, self.clean, self.rate)
 
     def __repr__(self) -> str:
         size = f"{len(self.clean):,} samples"
@@ -99,7 +102,7 @@ def cancel(
     if reference_rate is not None:
         if rate is None:
             raise ValueError("reference_rate needs rate, the sample rate of the primary, too")
-        x = _resampled(x, positive("reference_rate", reference_rate), rate)
+        x = _resampled(x, positive("reference_rate", reference_rate), rate, len(d))
 
     estimate = _estimate(d, x, rate, nonlinear=nonlinear, causal=causal)
 
@@ -132,11 +135,23 @@ def _estimate(d: Array, x: Array, rate: float | None, *, nonlinear: bool, causal
     return cancel_short_path(d, x, nonlinear=nonlinear)
 
 
-def _resampled(x: Array, old_rate: float, new_rate: float) -> Array:
-    """Bring a reference to a new rate. Its gaps stay gaps, and its offset does not ring."""
+def _resampled(x: Array, old_rate: float, new_rate: float, count: int) -> Array:
+    """Bring a reference to the rate of `count` primary samples.
+
+    Its gaps stay gaps, and its offset does not ring.
+    """
     if old_rate == new_rate:
         return x
+    if not 1 / _MOST_RATE_RATIO <= new_rate / old_rate <= _MOST_RATE_RATIO:
+        raise ValueError(
+            f"rate ({new_rate:g}) and reference_rate ({old_rate:g}) differ by a factor of over "
+            f"{_MOST_RATE_RATIO:,}; give both in samples a second"
+        )
     import soxr
+
+    x = x[: math.ceil(2 * count * old_rate / new_rate) + _RESAMPLER_REACH]  # the rest is too late
+    # Held at its last value, so that even a brief reference leaves a sample.
+    x = np.concatenate([x, x[-1:].repeat(max(0, math.ceil(old_rate / new_rate) - len(x)), axis=0)])
 
     def resample(row: Array) -> Array:
         if np.iscomplexobj(row):
@@ -145,8 +160,10 @@ def _resampled(x: Array, old_rate: float, new_rate: float) -> Array:
         known = np.flatnonzero(~gaps)
         if 0 < len(known) < len(row):
             row = np.interp(np.arange(len(row)), known, row[known]).astype(row.dtype)
-        level = row.mean()
-        new = soxr.resample(row - level, old_rate, new_rate, "VHQ") + level
+        level = row.mean(dtype=float)
+        size = abs(row - level).max() or 1.0
+        new = soxr.resample((row - level) / size, old_rate, new_rate, "VHQ") * size + level
+        new = new.astype(row.dtype, copy=False)
         if gaps.any():
             old_times = np.arange(len(new) + 1) * (old_rate / new_rate)
             gaps_before = np.interp(old_times, np.arange(len(row) + 1), np.r_[0, gaps.cumsum()])

@@ -40,7 +40,7 @@ class LagSearch:
         self._spectra = [self._whitened(clipped(row, 2.0), lags) for row in rows]
 
     def strengths(self, target: Array) -> Array:
-        """For each channel and each lag from ``−reach`` on, a strength that chance keeps under 1."""
+        """For each channel and each lag from ``−reach`` on, a strength that is under 1 by chance."""
         sizes = abs(target[target != 0])
         strengths = np.zeros((len(self._spectra), 2 * self.reach + 1), np.float32)
         if not len(sizes):

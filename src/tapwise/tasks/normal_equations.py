@@ -117,10 +117,17 @@ def losses(matrices: Array, coefficients: Array) -> Array:
     return (coefficients.conj() * (matrices @ coefficients)).real.sum(axis=-2)
 
 
-def restricted(matrices: Array, regressors: Array) -> Array:
-    """The matrices for some of the regressors, in the given order."""
-    kept = np.concatenate([[0], regressors + 1, [matrices.shape[-1] - 1]])
-    return matrices.take(kept, axis=-2).take(kept, axis=-1)
+def restricted(matrices: Array, regressors: slice) -> Array:
+    """The matrices for a slice of the regressors."""
+    inner = matrices[..., 1:-1, 1:-1][..., regressors, regressors]
+    size = inner.shape[-1] + 2
+    result = np.empty((*matrices.shape[:-2], size, size), matrices.dtype)
+    result[..., 1:-1, 1:-1] = inner
+    old, new = slice(None, None, matrices.shape[-1] - 1), slice(None, None, size - 1)
+    result[..., new, new] = matrices[..., old, old]
+    result[..., new, 1:-1] = matrices[..., old, 1:-1][..., regressors]
+    result[..., 1:-1, new] = matrices[..., 1:-1, old][..., regressors, :]
+    return result
 
 
 def significance(gains: Array) -> Array:

@@ -1,6 +1,7 @@
 """Following a path that drifts or switches, by least squares on neighbouring blocks."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -8,16 +9,17 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lags import power
-from tapwise.tasks.path_fit import Fit, arrival, block_edges, most_blocks, within
+from tapwise.tasks.path_fit import Fit, arrival, block_edges, most_blocks
 from tapwise.tasks.regression import Regression, quantile
-from tapwise.tasks.selection import CONVINCING, Folds, beats, choose_lags
-from tapwise.tasks.trust import trust_in, whitener_for
+from tapwise.tasks.selection import CONVINCING, Folds, beats, choose_lags, within
+from tapwise.tasks.trust import trust_in, unevenness, whitener_for
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 6, 64
 _SAMPLES_PER_WEIGHT = 3
 # How far a block's evidence carries, in blocks.
-_MEMORIES = (np.inf, 8.0, 3.0, 1.2, 0.4)
+_MEMORIES = (np.inf, 8.0, 3.0, 1.2, 0.4, 0.2)
 _FIRST_MEMORY = 3.0
+_SURVEYS = 2
 # A switch is suspected where neighbours differ this many times more than is usual.
 _ABRUPT = 4.0
 # Following a change must cut the error's power by this share.
@@ -40,11 +42,21 @@ class ChangingPath:
 def seems_to_change(fit: Fit) -> bool:
     """Whether neighbouring blocks pull the weights the same way: a quick test for change."""
     total = fit.matrices.sum(axis=0)
-    pulls = fit.matrices @ equations.solve(total, fit.ridge)
-    pulls = equations.decorrelated(pulls, total, fit.ridge)[:, 1:-1]
-    pulls /= np.linalg.norm(pulls, axis=1, keepdims=True) + np.finfo(float).tiny
-    cosines = (pulls[1:].conj() * pulls[:-1]).real.sum(axis=1) + 1 / len(pulls)
-    return bool(cosines.sum() > CONVINCING * np.sqrt(len(cosines) / pulls.shape[1]))
+    coefficients = equations.solve(total, fit.ridge)
+    pulls = equations.decorrelated(fit.matrices @ coefficients, total, fit.ridge)[:, 1:-1]
+    sizes = np.linalg.norm(pulls, axis=1) + np.finfo(float).tiny
+    count, weights = pulls.shape
+    cosines = (pulls[1:].conj() * pulls[:-1]).real.sum(axis=1) / sizes[1:] / sizes[:-1] + 1 / count
+    if cosines.sum() > CONVINCING * np.sqrt(len(cosines) / weights):
+        return True
+    # A block that differs alone has an error that weights of its own would largely explain.
+    samples = np.maximum(np.add.reduceat(fit.trust > 0, fit.edges[:-1], dtype=int), 1)
+    errors = equations.losses(fit.matrices, coefficients[:, np.newaxis])[:, 0]
+    return bool(
+        (
+            count * sizes**2 > errors * (0.1 + 3 * weights / samples) + 1e-11 * total[-1, -1].real
+        ).any()
+    )
 
 
 def follow_changes(fit: Fit) -> ChangingPath | None:
@@ -58,14 +70,18 @@ def follow_changes(fit: Fit) -> ChangingPath | None:
 
     # The constant stays fixed, or it would follow the wanted signal's slow swings.
     problem = replace(fit.problem, target=fit.problem.target - fit.coefficients[0])
-    blocks = _Blocks.of(problem.whitened(fit.whitened.whitener), lags, fit.trust, count, fit.ridge)
-    switches, error, size = _survey(blocks, problem)
-
-    # The fixed path's error held the change too, so its colour and its trust are judged afresh.
-    whitened = problem.whitened(whitener_for(error, fit.trust > 0, np.ones(1)))
-    error = np.convolve(error, whitened.whitener)[: len(error)]
-    trust = trust_in(error, whitened.usable(lags))
-    blocks = _Blocks.of(whitened, lags, trust, count, weights / size, switches)
+    trust = fit.trust
+    blocks = _Blocks.of(problem.whitened(fit.whitened.whitener), lags, trust, count, fit.ridge)
+    switches: list[int] = []
+    for _ in range(_SURVEYS):
+        # The fixed path's error held the change too, so colour and trust are judged afresh.
+        switches, error, size = _survey(blocks, problem)
+        whitened = problem.whitened(whitener_for(error, fit.trust > 0, np.ones(1)))
+        error = np.convolve(error, whitened.whitener)[: len(error)]
+        earlier, trust = trust, trust_in(error, whitened.usable(lags))
+        blocks = _Blocks.of(whitened, lags, trust, count, 0.2 * weights / size, switches)
+        if whitened is problem and unevenness(trust, earlier) < 0.05:
+            break
     fixed = blocks.losses(np.inf, [])
     switches = blocks.confirmed(switches)
     memory, losses = blocks.best_memory(switches)
@@ -108,14 +124,30 @@ class _Blocks:
         return cls(problem, lags, edges, matrices, ridge)
 
     def folds(self, memory: float, switches: list[int], *, own: bool = False) -> Folds:
-        """Each block learns from its neighbours up to a switch, and from itself if `own`."""
-        index = np.arange(len(self.matrices))
+        """Each block learns from its neighbours up to a switch, and from itself if `own`.
+
+        Evidence fades as in a Kalman smoother for weights that wander: the more of it there is,
+        the larger the share that one block's wandering makes stale. So a quiet block, which is
+        trusted far more than the rest, does not rule those at a distance.
+        """
+        evidence = self.evidence
+        kept = np.exp(-1 / memory)
+        wander = (1 - kept) ** 2 / kept / (quantile(evidence, 0.5) + np.finfo(float).tiny)
         stretch = np.searchsorted(switches, self.edges[:-1], side="right")
-        apart = abs(index - index[:, np.newaxis])
-        teachers = np.exp(-np.maximum(apart - (0 if own else 1), 0) / memory)
-        teachers *= (stretch == stretch[:, np.newaxis]) & (own | (apart > 0))
-        teachers[teachers < 1e-6] = 0
-        return Folds(teachers, [slice(block, block + 1) for block in index])
+        count = len(evidence)
+        teachers = np.eye(count) * own
+        for order in (range(count), range(count)[::-1]):
+            carried = np.zeros(count)
+            for behind, block in pairwise(order):
+                carried[behind] = 1
+                carried *= (stretch[block] == stretch[behind]) / (1 + wander * (carried @ evidence))
+                teachers[block] += carried
+        teachers[teachers < 1e-12] = 0
+        return Folds(teachers, [slice(block, block + 1) for block in range(count)])
+
+    @cached_property
+    def evidence(self) -> Array:
+        return np.trace(self.matrices[:, 1:-1, 1:-1], axis1=1, axis2=2).real
 
     def losses(self, memory: float, switches: list[int]) -> Array:
         everything = np.array([self.matrices.shape[1] - 2])
@@ -152,7 +184,7 @@ class _Blocks:
         fits = np.array([equations.solve(total, self.ridge) for total in sums])
 
         # Weights describe the mean time of their evidence, which near an end lies to one side.
-        evidence = folds.teachers * np.trace(self.matrices[:, 1:-1, 1:-1], 0, 1, 2).real
+        evidence = folds.teachers * self.evidence
         centres = (self.edges[1:] + self.edges[:-1]) / 2
         times = evidence @ centres / (evidence.sum(axis=1) + np.finfo(float).tiny)
 

@@ -11,7 +11,7 @@ from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lag_search import first_arrival
 from tapwise.tasks.lags import lagged, moving_sum, power
 from tapwise.tasks.regression import Regression
-from tapwise.tasks.selection import Choice, Folds, choose_lags, ridge_for
+from tapwise.tasks.selection import Choice, Folds, choose_lags, ridge_for, within
 
 _BLOCKS, _FEWEST_BLOCKS = 16, 8
 # The memory that the matrices of all blocks may take together.
@@ -53,9 +53,8 @@ class Fit:
             offset = trust @ error / trust.sum()
             coefficients[0] += offset
             error -= offset
-        return cls(
-            problem, whitened, lags, trust, edges, matrices, ridge, folds, choice, coefficients, error
-        )  # fmt: skip
+        evidence = (trust, edges, matrices, ridge, folds)
+        return cls(problem, whitened, lags, *evidence, choice, coefficients, error)
 
     @property
     def lags(self) -> range:
@@ -94,15 +93,6 @@ class Fit:
             for start, stop in blocks[tested]:
                 error[start:stop] = self.problem.error(self.lags, coefficients, start, stop)
         return error
-
-
-def within(matrices: Array, lags: range, kept: range) -> Array:
-    """The matrices for the `kept` part of their `lags`."""
-    if kept == lags:
-        return matrices
-    channels = (matrices.shape[-1] - 2) // len(lags)
-    first = (kept.start - lags.start) * channels
-    return equations.restricted(matrices, np.arange(first, first + len(kept) * channels))
 
 
 def arrival(problem: Regression, lags: range, coefficients: Array) -> int:

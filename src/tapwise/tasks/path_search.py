@@ -31,12 +31,14 @@ def find_path(problem: Regression, search: LagSearch) -> Fit | None:
     if not (most and problem.target.any() and problem.rows.any()):
         return None
     near_zero = _limited(_NEAR_ZERO, range(1), most)
-    shifts, lags = _locate(search.strengths(problem.target), search.reach, most)
+    strengths = search.strengths(problem.target)
+    shifts, lags = _locate(strengths, search.reach, most)
     fit = _first_fit(problem.shifted(shifts), lags or near_zero)
     if lags and (shifts.any() or lags.start >= near_zero.stop or lags.stop <= 0):
         # A signal that repeats is correlated a period away too; the nearer path is the likelier.
         near = _first_fit(problem, near_zero)
-        if near.found and not _clearly_better(fit, near):
+        nearby = strengths[:, search.reach :][:, : near_zero.stop].max() > strengths.max() / 3
+        if (near.found or nearby) and not _clearly_better(fit, near):
             fit = near
     return refine(fit, search)
 
@@ -70,9 +72,7 @@ def refine(fit: Fit, search: LagSearch | None = None) -> Fit:
             break
         earlier, fit = fit, Fit.of(problem, whitened, lags, trust)
         if no_wider and _error_power(fit) > (1 + _SLIGHT) * _error_power(earlier):
-            plain = _plain_if_better(fit, search)
-            if plain is not fit:
-                return plain
+            break
     return _plain_if_better(fit, search)
 
 
@@ -178,7 +178,7 @@ def _plain_if_better(fit: Fit, search: LagSearch | None) -> Fit:
     """
     problem, used = fit.problem, fit.trust > 0
     even = used / (_error_power(fit) or 1)
-    if not used.any() or (fit.whitened is problem and unevenness(fit.trust, even) < _SLIGHT):
+    if not fit.found or (fit.whitened is problem and unevenness(fit.trust, even) < _SLIGHT):
         return fit
     plain = Fit.of(problem, problem, fit.searched, even)
     if not plain.found or _error_power(plain) > (1 - _SLIGHT / 10) * _error_power(fit):

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import convolve, lagged, power, reached
+from tapwise.tasks.lags import convolve, lagged, reached
 
 # Quantiles are taken over at most about this many samples.
 _SAMPLED = 20_000
@@ -47,7 +47,7 @@ class Reference:
                 continue
             known = row[~missing] if missing.any() else row
             level[channel], scale[channel] = (
-                (like.level[channel], like.scale[channel]) if like else _units(known)
+                (like.level[channel], like.scale[channel]) if like else units_of(known)
             )
             if missing.any():
                 row[missing] = np.interp(missing.nonzero()[0], (~missing).nonzero()[0], known)
@@ -182,19 +182,23 @@ def _typical_peak(values: Array) -> float:
     return quantile(sizes[sizes > 0], 0.99)
 
 
-def _units(values: Array) -> tuple[complex, float]:
-    """The level and size of a channel. A mean that chance explains counts as no offset."""
+def mean_and_peak(values: Array) -> tuple[complex, float]:
+    """The mean, with glitches held in, and the deviation that 99% of the values stay under."""
     centre = median(values)
     deviations = values - centre
     if not deviations.any():
-        return centre, 1.0
-    scale = _typical_peak(deviations)
-    tame = clipped(deviations / scale, _GLITCH)
-    level = centre + scale * tame.mean()
+        return centre, 0.0
+    peak = _typical_peak(deviations)
+    return centre + clipped(deviations, _GLITCH * peak).mean(), peak
+
+
+def units_of(values: Array) -> tuple[complex, float]:
+    """The level and size of a signal. A mean that chance explains counts as no offset."""
+    level, peak = mean_and_peak(values)
+    if not peak:
+        return level, 1.0
+    tame = clipped((values - level) / peak, _GLITCH)
     parts = min(16, len(tame))
     means = tame[: len(tame) // parts * parts].reshape(parts, -1).mean(axis=1)
-    chance = min(
-        _CHANCE_ERRORS * means.std() / np.sqrt(parts),
-        _CHANCE_SHARE * np.sqrt(power(tame - tame.mean()).mean()),
-    )
-    return (0.0 if abs(level) < chance * scale else level), scale
+    chance = min(_CHANCE_ERRORS * means.std() / np.sqrt(parts), _CHANCE_SHARE * tame.std())
+    return (0.0 if abs(level) < chance * peak else level), peak

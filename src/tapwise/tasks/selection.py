@@ -1,6 +1,6 @@
 """Choosing the simplest model that held-back blocks support."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,7 +63,28 @@ class Choice:
 
 
 def choose_lags(matrices: Array, lags: range, ridge: float, folds: Folds) -> Choice:
-    """Trim `lags`, first at the far end and then at the near end."""
+    """Trim `lags` to those that pay. Looking ahead must pay convincingly."""
+    choice = _trimmed(matrices, lags, ridge, folds)
+    if choice.lags.start < 0 < lags.stop:
+        past = range(lags.stop)
+        causal = _trimmed(within(matrices, lags, past), past, ridge, folds)
+        exact = _ROUNDING * matrices[:, -1, -1].real.mean()
+        if not beats(choice.losses + exact, causal.losses + exact):
+            return replace(causal, wants_earlier=False)
+    return choice
+
+
+def within(matrices: Array, lags: range, kept: range) -> Array:
+    """The matrices for the `kept` part of their `lags`."""
+    if kept == lags:
+        return matrices
+    channels = (matrices.shape[-1] - 2) // len(lags)
+    first = (kept.start - lags.start) * channels
+    return equations.restricted(matrices, slice(first, first + len(kept) * channels))
+
+
+def _trimmed(matrices: Array, lags: range, ridge: float, folds: Folds) -> Choice:
+    """Trim first the far end and then the near end."""
     channels = (matrices.shape[1] - 2) // len(lags)
     counts = np.concatenate([[0], _ladder(len(lags))])
     losses = folds.losses(matrices, ridge, counts * channels)
@@ -73,14 +94,12 @@ def choose_lags(matrices: Array, lags: range, ridge: float, folds: Folds) -> Cho
     wants_later = _still_pays(losses, counts, chosen, len(lags) - max(2, len(lags) // 6))
     lags = lags[: counts[chosen]]
 
-    backwards = np.arange(len(lags) * channels)[::-1]
-    counts = np.union1d(_ladder(len(lags)), [lags.stop if 0 in lags else 1])
-    losses = folds.losses(equations.restricted(matrices, backwards), ridge, counts * channels)
+    backwards = equations.restricted(matrices, slice(len(lags) * channels - 1, None, -1))
+    counts = np.union1d(_ladder(len(lags)), [max(1, len(lags) - 2), lags.stop if 0 in lags else 1])
+    losses = folds.losses(backwards, ridge, counts * channels)
     chosen = simplest(losses, rounding)
-    causal = np.count_nonzero(counts <= lags.stop)
-    if 0 < causal <= chosen and not beats(losses[:, chosen], losses[:, causal - 1]):
-        chosen = simplest(losses[:, :causal], rounding)
-    wants_earlier = _still_pays(losses, counts, chosen, len(lags) - max(2, len(lags) // 32))
+    # A few lags that explain a smooth or tonal reference would do so anywhere.
+    wants_earlier = len(lags) > 4 and _still_pays(losses, counts, chosen, len(lags) - 2)
     best = losses[:, chosen]
     return Choice(lags[-counts[chosen] :], best, beats(best, without), wants_earlier, wants_later)
 
