@@ -1,17 +1,22 @@
 """``tapwise cancel``."""
 
+import sys
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Argument, Option
 
 from tapwise.cli import _options as shared
-from tapwise.cli._terminal import run
+from tapwise.cli._terminal import compile_note, plain_errors, run, show
 
 EXAMPLES = (
     "cancel mic.wav --reference speaker.wav -o clean.wav --report report.html",
     "cancel ecg.csv --column abd1 --reference-column thor1,thor2 -o clean.csv",
+    "cancel - --stream --rate 16000 < mic_and_speaker.raw > clean.raw",
 )
+_PIPE = Path("-")
+_PIPES = "Pipes"
 
 
 def command(
@@ -30,8 +35,50 @@ def command(
     save_model: shared.SaveModel = None,
     force: shared.Force = False,
     as_json: shared.Json = False,
+    stream: Annotated[
+        bool,
+        Option(
+            "--stream",
+            rich_help_panel=_PIPES,
+            help="Filter raw samples from standard input to standard output. PRIMARY is -, and "
+            "the last channel is the reference unless another is picked.",
+        ),
+    ] = False,
+    channels: Annotated[
+        int, Option(metavar="COUNT", rich_help_panel=_PIPES, help="Channels in the stream.")
+    ] = 2,
+    sample_format: Annotated[
+        str,
+        Option(
+            metavar="FORMAT", rich_help_panel=_PIPES, help="s16le, s24le, s32le, f32le or f64le."
+        ),
+    ] = "s16le",
 ) -> None:
     """Remove from a recording whatever a reference explains."""
+    if stream or primary == _PIPE:
+        from tapwise.jobs.stream import cancel_stream
+
+        with plain_errors(), compile_note():
+            _check_stream(primary, stream, output, reference, reference_rate, report)
+            summary = cancel_stream(
+                cast(BufferedIOBase, sys.stdin.buffer),
+                cast(BufferedIOBase, sys.stdout.buffer),
+                rate=rate,
+                channels=channels,
+                sample_format=sample_format,
+                column=column,
+                reference_column=reference_column,
+                nonlinear=nonlinear,
+                save_model=save_model,
+                force=force,
+                warn=lambda message: print(message, file=sys.stderr),
+            )
+        show(summary, as_json=as_json, file=sys.stderr)
+        return
+
+    with plain_errors():
+        if (channels, sample_format) != (2, "s16le"):
+            raise ValueError("--channels and --sample-format are only for --stream; see --column")
     from tapwise.jobs.cancel import cancel_files
 
     run(
@@ -50,3 +97,17 @@ def command(
         force=force,
         as_json=as_json,
     )
+
+
+def _check_stream(primary: Path, stream: bool, output: Path | None, *for_files: object) -> None:
+    if not stream or primary != _PIPE:
+        raise ValueError(
+            "- and --stream go together, as in: tapwise cancel - --stream --rate 16000"
+        )
+    if output not in (None, _PIPE) or any(for_files):
+        raise ValueError(
+            "a stream holds its own reference and goes to standard output, so it takes none of "
+            "--reference, --reference-rate, --output and --report"
+        )
+    if sys.stdin.isatty() or sys.stdout.isatty():
+        raise ValueError("--stream reads and writes raw samples; pipe or redirect both ends")

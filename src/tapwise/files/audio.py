@@ -1,6 +1,9 @@
 """Sound files, read and written a block at a time."""
 
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -35,13 +38,24 @@ class AudioRecording(Recording):
                 sound.copy_metadata(),
             )
         self._dtype = "float64" if self.subtype in ("PCM_32", "DOUBLE") else "float32"
+        self._samples = path
+        if self.subtype in _LOSSY:
+            # The library seeks to the wrong place in the last page of an Ogg file.
+            folder = tempfile.mkdtemp()
+            weakref.finalize(self, shutil.rmtree, folder)
+            self._samples = Path(folder, "decoded.w64")
+            with soundfile.SoundFile(
+                self._samples, "w", sound.samplerate, len(self.names), "FLOAT"
+            ) as decoded:
+                for block in _blocks_of(path):
+                    decoded.write(block)
 
     def rows(self, columns: Sequence[int], start: int, stop: int) -> Array:
         block = np.empty((stop - start, len(columns)), self._dtype)
         if start == stop:
             return block
         try:
-            with soundfile.SoundFile(self.path) as sound:
+            with soundfile.SoundFile(self._samples) as sound:
                 sound.seek(start)
                 for offset in range(0, len(block), BLOCK_ROWS):
                     piece = block[offset : offset + BLOCK_ROWS]
@@ -169,7 +183,7 @@ def _without_gaps(blocks: Iterable[Array], notes: list[str]) -> Iterator[Array]:
     gaps = 0
     for block in blocks:
         missing = np.isnan(block)
-        gaps += np.count_nonzero(missing)
+        gaps += int(missing.sum())
         yield np.where(missing, 0.0, block)
     if gaps:
         notes.append(f"Sound has no gaps, so {gaps:,} missing samples were written as silence.")

@@ -1,8 +1,10 @@
 """The files that one run writes: checked before the work, put in place together after it."""
 
+import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from tapwise.core.atomic import replacing
 
@@ -22,6 +24,17 @@ class Outputs(ExitStack):
             _check_target(path, sources, force)
         self._scratches: dict[Path, Path] = {}
 
+    def __exit__(self, *failure: Any) -> bool | None:
+        suppressed = super().__exit__(*failure)
+        problem = failure[1]
+        if isinstance(problem, OSError) and problem.errno and self._scratches:
+            # The system's own message would name the scratch file, or none.
+            raise OSError(
+                f"cannot write {list(self._scratches)[-1]}: {os.strerror(problem.errno)}; "
+                "check that the disk has room and the folder is writable"
+            ) from problem
+        return suppressed
+
     def scratch(self, path: Path) -> Path:
         """Where to write the file that is to become `path`."""
         if path not in self._scratches:
@@ -32,6 +45,8 @@ class Outputs(ExitStack):
 def _check_target(path: Path, inputs: list[Path], force: bool) -> None:
     if not path.resolve().parent.is_dir():
         raise ValueError(f"cannot write {path}: create the folder {path.parent} first")
+    if not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
+        raise ValueError(f"cannot write {path}: it or its folder is read-only; write elsewhere")
     if not path.exists():
         return
     if not path.is_file():

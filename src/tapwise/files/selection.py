@@ -85,6 +85,10 @@ def _columns(recording: Recording, token: str) -> list[int]:
             f"columns {numbers} of {recording.path} are all called {token}; pick one by number"
         )
     if found:
+        if token.isdigit() and int(token) != found[0] + 1:
+            recording.notes.append(
+                f"{token} was taken as the name of column number {found[0] + 1}."
+            )
         return found
     if numbers_given := re.fullmatch(r"(\d+)(?:-(\d+))?", token):
         first, last = int(numbers_given[1]), int(numbers_given[2] or numbers_given[1])

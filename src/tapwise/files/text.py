@@ -34,6 +34,8 @@ def write(path: Path, edit: Edit, outputs: Outputs) -> None:
         below, encoding, line_end = source.below, source.encoding, source.line_end
     else:
         _, names, cells = zip(*edit.table(), strict=True)
+        # A line of bare numbers would be read back as data.
+        names = tuple(f"column{name}" if name.isdigit() else name for name in names)
         above, columns = [_joined(names, delimiter)], list(cells)
         below, encoding, line_end = [], "utf-8", "\n"
     step = max(1, _BLOCK_CELLS // len(columns))

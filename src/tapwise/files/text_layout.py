@@ -14,6 +14,8 @@ from tapwise.files.text_numbers import is_gap, is_number, proven_marks
 _SAMPLE_LINES = 30
 _SAMPLE_CHARACTERS = 20_000
 _HEADER_ROWS = 3  # groups, names and units
+# Last columns that most rows leave out.
+_OPTIONAL = re.compile(r"|(comment|note|remark|event|marker|label|annotation)s?", re.IGNORECASE)
 _UNIT = re.compile(
     r"|-+|[(\[].*[)\]]|%|°.?|a\.?u\.?|counts?|volts?|sec(onds?)?|deg|rad|rpm|bar|dB\w*"
     r"|[pnuµμmck]?(s|V|A|W|Hz|Pa|N|m|g|K)([/^·*²].*)?|Volts?|Sec(onds?)?"
@@ -34,18 +36,16 @@ class Layout:
     """How many cells a row needs, to reach the last column of numbers."""
     marks: set[str]
     """The decimal marks that the first rows prove."""
-    header_lines: list[int]
-    """The lines that hold names or units."""
-    is_numbered: bool = False
-    """Whether the header only numbers the columns, and so might be data."""
+    doubtful_line: int | None
+    """The line of names, from 1, if it holds numbers and so might be data."""
 
 
 def find_layout(path: Path, lines: list[str]) -> Layout:
     """Work out the layout from the first lines of a file."""
-    sample = [line for line in lines if _is_mostly_data(line)][-_SAMPLE_LINES:]
+    sample = [line for line in lines if _has_data(line)][-_SAMPLE_LINES:]
     if not sample:
         raise ValueError(f"{path} holds no rows of numbers; check that it is the right file")
-    check_size(path, 1, max(map(sample[-1].count, ",;\t")))
+    check_size(path, 1, 1 + max(map(sample[-1].count, ",;\t")))
     delimiter = _delimiter(lines, sample)
     rows = [split(line, delimiter) for line in lines]
     body = [split(line, delimiter) for line in sample]
@@ -59,14 +59,18 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
             "keep units out of the cells, and put complex values in columns NAME_re and NAME_im"
         )
     first = _first_data_row(rows, numeric, dated)
-    is_numbered = first < len(rows) - 1 and _numbers_columns(rows, first)
-    headers = [first] if is_numbered else _header_rows(rows, first, width)
-    names, units = _names(rows, headers, width) if headers and not is_numbered else ([], [])
-    names = names or [str(number + 1) for number in range(width)]
+    is_numbered = _numbers_columns(rows, first)
+    headers = [] if is_numbered else _header_rows(rows, first, width)
+    names, units = [str(number + 1) for number in range(width)], []
+    doubtful_line = 1 if is_numbered else None
+    if headers:
+        number, units = _pick_header(rows, headers, width)
+        place = f"{path}, line {number + 1}"
+        names = _lined_up(place, lines[number], delimiter, rows[first:], body, numeric[-1] + 1)
+        doubtful_line = number + 1 if any(map(is_number, names)) else None
     marks = proven_marks(row[index] for row in body for index in numeric)
-    return Layout(
-        delimiter, first + is_numbered, names, units, numeric[-1] + 1, marks, headers, is_numbered
-    )
+    first += is_numbered
+    return Layout(delimiter, first, names, units, numeric[-1] + 1, marks, doubtful_line)
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -75,7 +79,7 @@ def split(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter == " "), [])
 
 
-def _is_mostly_data(line: str) -> bool:
+def _has_data(line: str) -> bool:
     cells = re.split(r'[,;|\s"]+', line)
     return not line.startswith("#") and any(map(is_number, cells))
 
@@ -100,7 +104,7 @@ def _is_one_column(lines: list[str], rows: list[str]) -> bool:
     """Whether rows such as 1,5 are one number with a decimal comma and not two whole numbers."""
     if not any("," in row for row in rows) or any(row.count(",") > 1 for row in rows):
         return False
-    above = [line for line in lines if line.strip() and not _is_mostly_data(line)]
+    above = [line for line in lines if line.strip() and not _has_data(line)]
     if above:
         return "," not in above[-1]
     return any("," not in row or re.search(r",0\d", row) for row in rows)
@@ -130,13 +134,22 @@ def _first_data_row(rows: list[list[str]], numeric: list[int], dated: list[int])
             and any(cell.strip("-") for cell in values + dates)
         )
 
+    def is_names(row: list[str]) -> bool:
+        cells = [row[index] for index in numeric if index < len(row)]
+        return len(cells) == len(numeric) and not any(_has_number(c) or is_gap(c) for c in cells)
+
     first = next((number for number, row in enumerate(rows) if is_data(row)), len(rows) - 1)
-    # A row with one bad cell is data too, if there is a row of names above it.
+    # Below a row of names, a row with a bad cell is data too.
     for number in range(first - 1, -1, -1):
+        if is_names(rows[number]):
+            return number + 1
         cells = [rows[number][index] for index in numeric if index < len(rows[number])]
         if any(cell.strip() for cell in rows[number]) and not any(map(_has_number, cells)):
-            is_names = len(cells) == len(numeric) and all(cell.strip() for cell in cells)
-            return number + 1 if is_names else first
+            break
+    # Above one, set apart by an empty line, numbers are an instrument's settings.
+    for number in range(first + 2, min(first + _SAMPLE_LINES, len(rows))):
+        if is_names(rows[number]) and not any(rows[number - 1]):
+            return number + _first_data_row(rows[number:], numeric, dated)
     return first
 
 
@@ -145,44 +158,72 @@ def _has_number(cell: str) -> bool:
 
 
 def _numbers_columns(rows: list[list[str]], first: int) -> bool:
-    """Whether the first row is 0,1,2..., as pandas names columns that have no names."""
-    cells = [cell.strip() for cell in rows[first]]
+    """Whether the first line is 0,1,2... or 1,2,3... above rows that are not whole numbers."""
+    cells = [cell.strip() for cell in rows[0]]
     cells = cells[1:] if cells and not cells[0] else cells
-    below = [cell for row in rows[first + 1 : first + 4] for cell in row[-len(cells) :]]
-    return (
-        first == 0
-        and len(cells) > 1
-        and cells == [str(number) for number in range(len(cells))]
-        and not any(cell.strip().lstrip("-").isdigit() for cell in below)
-    )
+    if first or len(cells) < 2 or cells[0] not in ("0", "1"):
+        return False
+    below = [cell.strip() for row in rows[1:4] for cell in row[-len(cells) :]]
+    counts = cells == [str(int(cells[0]) + number) for number in range(len(cells))]
+    return counts and bool(below) and not any(cell.lstrip("-").isdigit() for cell in below)
 
 
 def _header_rows(rows: list[list[str]], first: int, width: int) -> list[int]:
-    """The rows just above the data that are as wide as it is."""
+    """The rows just above the data that are about as wide as it is, lowest first."""
     headers: list[int] = []
     for number in range(first - 1, -1, -1):
         filled = sum(bool(cell.strip("#% ")) for cell in rows[number])
-        if not filled and not headers:
+        is_narrow = filled == 1 < width
+        if not headers and (not filled or (is_narrow and rows[number][0].startswith("# "))):
             continue
-        if 2 * filled < width or (filled == 1 < width and headers) or len(headers) == _HEADER_ROWS:
+        is_title = is_narrow and (headers or len(rows[number]) == 1)
+        if not filled or is_title or len(headers) == _HEADER_ROWS:
             break
         headers.append(number)
     return headers
 
 
-def _names(rows: list[list[str]], headers: list[int], width: int) -> tuple[list[str], list[str]]:
-    """Tell the row of names from one of units below it or of groups above it."""
+def _pick_header(rows: list[list[str]], headers: list[int], width: int) -> tuple[int, list[str]]:
+    """Tell the row of names from one of units below it or of groups above it. Also the units."""
 
-    def cells_of(number: int) -> list[str]:
-        cells = [cell.strip().strip('"') for cell in rows[number]]
-        if cells[0] in ("#", "%") and len(cells) > width:
-            del cells[0]
-        cells[0] = re.sub(r"^[#%] +", "", cells[0])
-        return cells + [""] * (width - len(cells))
+    def merit(number: int) -> tuple[bool, bool, int]:
+        cells = _trimmed(rows[number])
+        is_units = all(map(_UNIT.fullmatch, cells)) or len(set(cells)) == 1 < width
+        return len(cells) >= width, not is_units, min(width, len(set(cells) - {""}))
 
-    def is_units(cells: list[str]) -> bool:
-        return all(_UNIT.fullmatch(cell) for cell in cells) or len(set(cells)) == 1 < width
+    best = max(headers, key=merit)
+    return best, [] if best == headers[0] else _trimmed(rows[headers[0]])
 
-    candidates = [cells_of(number) for number in headers]
-    names = max(candidates, key=lambda cells: (not is_units(cells), len(set(cells) - {""})))
-    return names, [] if names is candidates[0] else candidates[0]
+
+def _trimmed(row: list[str]) -> list[str]:
+    """Cells without spaces around them, or the sign that makes their line a comment."""
+    cells = [cell.strip().strip('"') for cell in row]
+    return [re.sub(r"^[#%]\s*(?=\w)", "", cells[0]), *cells[1:]]
+
+
+def _lined_up(
+    place: str,
+    line: str,
+    delimiter: str,
+    data: list[list[str]],
+    body: list[list[str]],
+    least_width: int,
+) -> list[str]:
+    """The names on a line, one for each column, or an error if they cannot be matched up."""
+    width = len(body[0])
+    line = re.sub(r"^[#%] +", "", line)
+    names = _trimmed(split(line, delimiter))
+    if delimiter == " " and len(names) > width:  # the names hold spaces
+        splits = (re.split(gap, line.strip()) for gap in (r" {2,}", r" +(?![ (\[])"))
+        names = next((cells for cells in splits if len(cells) == width), names)
+    labels = [row[0].strip() for row in body]
+    has_labels = all(label.isdigit() for label in labels) and len(set(labels)) == len(labels)
+    if len(names) == least_width - 1 and has_labels and data[0][0].strip() == "1":
+        return ["", *names]  # R gives no name to its row numbers
+    is_used = any(len(row) == len(names) for row in data)
+    if len(names) < least_width or not (is_used or all(map(_OPTIONAL.fullmatch, names[width:]))):
+        raise ValueError(
+            f"{place}: {len(names)} names above {width} columns; give each column one name, and "
+            "put quotes around any name or number that holds the separator"
+        )
+    return names + [""] * (width - len(names))

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import chardet
@@ -114,8 +115,8 @@ class TextRecording(Recording):
         return f"{self.path}, {self.place(row)}, column {self.names[index]}: {cell!r}"
 
     def _note_doubts(self) -> None:
-        if self.layout.is_numbered:
-            self.notes.append(f"Line 1 of {self.path} was taken for column numbers, not for data.")
+        if number := self.layout.doubtful_line:
+            self.notes.append(f"Line {number} of {self.path} was taken for names, not for data.")
         skipped = np.flatnonzero(np.diff(self._lines) > 1)
         if len(skipped) and not self.clocks:
             line = self.layout.first_line + self._lines[skipped[0]] + 2
@@ -163,22 +164,24 @@ def _parse(path: Path, body: str, layout: Layout) -> pa.Table:
         body = re.sub(r"(?m)^ +| +$| (?= )", "", body)
     if "\n#" in body:
         body = re.sub(r"(?m)^# .*$", "", body)
-    try:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(body.encode()),
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter, newlines_in_values='"' in body, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=width > 1,
-            ),
-        )
-    except pa.ArrowInvalid:  # rows differ in width
-        rows = _evened_rows(path, body, layout)
+    if f'{layout.delimiter} "' not in body:  # Arrow does not see a quote that follows a space
+        with suppress(pa.ArrowInvalid):  # nor take rows that differ in width
+            return pyarrow.csv.read_csv(
+                pa.BufferReader(body.encode()),
+                pyarrow.csv.ReadOptions(column_names=names),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.delimiter,
+                    newlines_in_values='"' in body,
+                    ignore_empty_lines=False,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=width > 1,
+                ),
+            )
+    rows = _evened_rows(path, body, layout)
     columns = [[row[index] or None for row in rows] for index in range(width)]
     return pa.table([pa.array(cells, pa.string()) for cells in columns], names)
 
@@ -191,7 +194,7 @@ def _evened_rows(path: Path, body: str, layout: Layout) -> list[list[str]]:
         is_odd = len(row) < layout.least_width or any(cell.strip() for cell in row[width:])
         if is_odd and any(cell.strip() for cell in row):
             raise ValueError(
-                f"{path}, line {layout.first_line + reader.line_num}: {len(row)} cells where the "
+                f"{path}, line {layout.first_line + reader.line_num}: {len(row)} cell(s) where the "
                 f"table has {width}; correct or remove the line, or if the file is truncated, "
                 "export it again"
             )

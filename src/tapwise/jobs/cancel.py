@@ -36,13 +36,10 @@ def cancel_files(
         run.summary.add(
             reduction_db=result.reduction_db, delay=result.delay, drift_ppm=result.drift_ppm
         )
-        run.summary.notes += pairing_hints(
-            d.names, result.reduction_db, result.delay, first="primary", second="reference"
-        )
+        run.summary.notes += pairing_hints(d.names, result.reduction_db, result)
         if run.reference_rate:
             run.summary.notes.append(f"The reference was resampled from {run.reference_rate:g} Hz.")
-        if not (output or report or save_model):
-            run.summary.notes.append("Nothing was written; add -o FILE to keep the result.")
+        run.note_if_unwritten()
         run.write(output, d, result.clean)
         run.save_model(save_model, result.model, d, x)
         if report:

@@ -6,27 +6,46 @@ import numpy as np
 
 # Filters and sensors that sit side by side can lead each other by a sample or two.
 _LEAST_LEAD = 3
+# The response to a smooth reference spreads to both sides of lag 0 without any lead.
+_LEADING_SHARE = 0.7
 _NOTHING_DB = 0.1
 
 
 def pairing_hints(
-    names: list[str], gain_db: Any, delay: Any, *, first: str, second: str
+    names: list[str],
+    gain_db: Any,
+    result: Any = None,
+    *,
+    first: str = "primary",
+    second: str = "reference",
 ) -> list[str]:
-    """Hints about the signals `names`, called `first`, which `second` was to explain."""
+    """Hints about the signals `names`, called `first`, which `second` was to explain.
+
+    `result` is the task's, with a ``delay`` and a ``model``.
+    """
     explained = np.atleast_1d(gain_db) >= _NOTHING_DB
-    delays = np.atleast_1d(delay)[explained]
-    hints = []
     if not explained.any():
-        hints.append(
+        return [
             f"The {second} explains nothing in the {first}. Check that they were recorded "
             "together, that the right columns are picked, and that the two are not swapped."
-        )
-    elif not explained.all():
+        ]
+    hints = []
+    if not explained.all():
         unexplained = ", ".join(name for name, ok in zip(names, explained, strict=True) if not ok)
         hints.append(f"The {second} explains nothing in {unexplained}.")
-    if len(delays) and delays.max() <= -_LEAST_LEAD:
-        hints.append(
-            f"The {first} comes {-delays.max()} samples before the {second}, so the two are "
-            "probably swapped, unless their recorders started at different times."
-        )
+    if result is not None:
+        lead = -np.broadcast_to(result.delay, explained.shape)[explained].max()
+        if lead >= _LEAST_LEAD and _mostly_leads(result.model):
+            hints.append(
+                f"The {first} comes {lead} samples before the {second}, so the two are probably "
+                "swapped, unless their recorders started at different times."
+            )
     return hints
+
+
+def _mostly_leads(model: Any) -> bool:
+    """Whether the response, if there is one to look at, lies mostly at negative lags."""
+    if not hasattr(model, "weights") or getattr(model, "first_lag", 0) >= 0:
+        return True
+    energies = np.abs(model.weights) ** 2
+    return bool(energies[: -model.first_lag].sum() >= _LEADING_SHARE * energies.sum())

@@ -38,7 +38,7 @@ def identify_files(
     inputs, outputs, others = [measured, reference], [output, simulated], [report, save_model]
     with FileRun("identify", inputs, outputs, others, force=force, progress=progress) as run:
         y, x = run.read_pair(measured, column, reference, reference_column, rate)
-        check_simultaneous(run, y, x)
+        _check_simultaneous(run, y, x)
         run.tell("Identifying")
         result = identify(x[:], y[:], nonlinear=nonlinear)
 
@@ -48,7 +48,7 @@ def identify_files(
                 taps=len(result.weights), first_lag=result.first_lag, offset=result.offset
             )
         run.summary.notes += pairing_hints(
-            y.names, result.fit_db, result.delay, first="output", second="input"
+            y.names, result.fit_db, result, first="output", second="input"
         )
         if output:
             run.write_new(output, _response(result, y, x, with_lags=formats.has_names(output)))
@@ -72,7 +72,7 @@ def identify_files(
     return run.summary
 
 
-def check_simultaneous(run: FileRun, y: Signals, x: Signals) -> None:
+def _check_simultaneous(run: FileRun, y: Signals, x: Signals) -> None:
     """Refuse two files whose samples cannot belong together one for one."""
     first, second = y.recording.path, x.recording.path
     if run.reference_rate:

@@ -62,6 +62,15 @@ class FileRun(Outputs):
         if self._progress is not None:
             self._progress(stage, share)
 
+    def adopt(self, recording: Recording) -> None:
+        """Let a recording that is in no file be read by its path."""
+        self._recordings[recording.path.resolve()] = recording
+
+    def note_if_unwritten(self) -> None:
+        """Tell a user who named no output that the result is not kept."""
+        if not self.paths:
+            self.summary.notes.append("Nothing was written; add -o FILE to keep the result.")
+
     def open(self, path: Path) -> Recording:
         """Open a recording, once however often it is asked for."""
         if path.resolve() not in self._recordings:
@@ -92,6 +101,11 @@ class FileRun(Outputs):
     ) -> tuple[Signals, Signals]:
         """The primary signals and their references, from one file or two."""
         own, other = self.open(path), self.open(reference or path)
+        if reference and other is own and not (column or reference_column):
+            raise ValueError(
+                f"the primary and the reference are the same file, {path}; name two files, or "
+                "pick columns with --column and --reference-column"
+            )
         if other is own and not reference_column:
             x = _only_other_signal(own, column)
         else:

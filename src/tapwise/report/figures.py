@@ -76,7 +76,8 @@ def _rows(names: Sequence[str], rate: float | None) -> tuple[Figure, list[Axes]]
     rows = list(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0])
     for number, (axes, name) in enumerate(zip(rows, names, strict=True)):
         # The figure's font lacks many scripts; the page's table has the names in this order.
-        axes.set_ylabel(name[:24] if name.isascii() else f"column {number + 1}", parse_math=False)
+        label = f"column {name}" if name.isdigit() else name[:24]
+        axes.set_ylabel(label if label.isascii() else f"signal {number + 1}", parse_math=False)
         axes.grid(alpha=0.3)
         axes.margins(x=0)
     rows[-1].set_xlabel("time (s)" if rate else "sample")

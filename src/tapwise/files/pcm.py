@@ -1,0 +1,63 @@
+"""Raw interleaved little-endian samples, as ``sox`` and ``ffmpeg`` put them in a pipe."""
+
+from collections.abc import Iterator
+from io import BufferedIOBase
+
+import numpy as np
+
+from tapwise.files.recording import Array
+
+SAMPLE_BYTES = {"s16le": 2, "s24le": 3, "s32le": 4, "f32le": 4, "f64le": 8}
+_MOST_FRAMES = 4096
+_HEADERS = (b"RIFF", b"RF64", b"fLaC", b"OggS")
+
+
+class Pcm:
+    """One sample format and channel count. It counts what it has to clip or leave out."""
+
+    def __init__(self, sample_format: str, channels: int) -> None:
+        if sample_format not in SAMPLE_BYTES:
+            raise ValueError(
+                f"there is no sample format {sample_format!r}; use one of {', '.join(SAMPLE_BYTES)}"
+            )
+        self.channels = channels
+        self.clipped = 0
+        self.stray_bytes = 0
+        self._size = SAMPLE_BYTES[sample_format]
+        self._is_float = sample_format.startswith("f")
+
+    def blocks(self, pipe: BufferedIOBase) -> Iterator[Array]:
+        """Yield ``(frames, channels)`` samples scaled to ±1, as soon as they arrive."""
+        frame = self._size * self.channels
+        pending = pipe.read(len(_HEADERS[0]))
+        if pending in _HEADERS:
+            raise ValueError(
+                "the input starts with a file header, and --stream takes raw samples; "
+                "use sox -t raw or ffmpeg -f s16le"
+            )
+        while True:
+            whole = len(pending) - len(pending) % frame
+            if whole:
+                yield self._decode(pending[:whole]).reshape(-1, self.channels)
+            arrived = pipe.read1(_MOST_FRAMES * frame)
+            pending = pending[whole:] + arrived
+            if not arrived:
+                self.stray_bytes = len(pending)
+                return
+
+    def encode(self, block: Array) -> bytes:
+        """The bytes of a block. A stream cannot change its format, so integers are clipped."""
+        if self._is_float:
+            return block.astype(f"<f{self._size}").tobytes()
+        full_scale = 2.0 ** (8 * self._size - 1)
+        levels = np.rint(block.ravel().astype(np.float64) * full_scale)
+        held = np.clip(levels, -full_scale, full_scale - 1)
+        self.clipped += int(np.count_nonzero(held != levels))
+        return held.astype("<i4").view(np.uint8).reshape(-1, 4)[:, : self._size].tobytes()
+
+    def _decode(self, data: bytes) -> Array:
+        if self._is_float:
+            return np.frombuffer(data, f"<f{self._size}").copy()
+        words = np.zeros((len(data) // self._size, 4), np.uint8)
+        words[:, -self._size :] = np.frombuffer(data, np.uint8).reshape(-1, self._size)
+        return (words.view("<i4") / 2.0**31).astype(np.float64 if self._size == 4 else np.float32)

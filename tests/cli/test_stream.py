@@ -1,0 +1,71 @@
+import io
+import json
+
+import numpy as np
+import pytest
+import soundfile
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tapwise as tw
+from tapwise.files.pcm import Pcm
+from tapwise.jobs.stream import cancel_stream
+
+SUBTYPES = {"s16le": "PCM_16", "s24le": "PCM_24", "s32le": "PCM_32", "f32le": "FLOAT"}
+
+
+def raw(sound, sample_format="s16le"):
+    data = io.BytesIO()
+    soundfile.write(data, sound, 4000, SUBTYPES[sample_format], "LITTLE", "RAW")
+    return data.getvalue()
+
+
+def decoded(data, sample_format="s16le"):
+    layout = {"channels": 2, "samplerate": 4000, "format": "RAW", "endian": "LITTLE"}
+    return soundfile.read(io.BytesIO(data), subtype=SUBTYPES[sample_format], **layout)[0]
+
+
+@pytest.fixture
+def sound(planted):
+    reference, _, primary = planted()
+    return np.column_stack([primary, reference])
+
+
+@pytest.mark.parametrize("sample_format", SUBTYPES)
+def test_a_stream_is_the_causal_task(tapwise, sound, sample_format):
+    data = raw(sound, sample_format)
+    result = tapwise(
+        f"cancel - --stream --rate 4000 --sample-format {sample_format} --json", stdin=data
+    )
+    given, got = decoded(data, sample_format), decoded(result.stdout_bytes, sample_format)
+    expected = tw.cancel(given[:, 0], reference=given[:, 1], rate=4000, causal=True)
+    assert_array_equal(got[:, 1], given[:, 1])
+    assert_allclose(got[:, 0], expected.clean, atol=2e-3)
+    summary = json.loads(result.stderr[result.stderr.index("{") :])
+    assert summary["reduction_db"] == pytest.approx(expected.reduction_db, abs=0.1)
+
+
+@pytest.mark.parametrize("rate", [4000, 16_000])
+def test_output_keeps_up_with_input_that_is_cut_anywhere(sound, rate):
+    data, whole, sink, lags = raw(sound), io.BytesIO(), io.BytesIO(), []
+
+    class Trickle(io.BytesIO):
+        def read1(self, size):
+            lags.append(self.tell() - sink.tell())
+            return super().read1(333)
+
+    cancel_stream(io.BytesIO(data), whole, rate=rate)
+    cancel_stream(Trickle(data), sink, rate=rate)
+    assert len(sink.getvalue()) == len(data)
+    assert_allclose(decoded(sink.getvalue()), decoded(whole.getvalue()), atol=1e-3)
+    assert max(lags) < 4 * 0.05 * rate
+
+
+def test_a_file_with_a_header_is_refused(tapwise):
+    result = tapwise("cancel - --stream --rate 4000", stdin=b"RIFF" + bytes(400), status=2)
+    assert "raw samples" in result.stderr
+
+
+def test_clipping_is_counted_and_never_wraps():
+    pcm = Pcm("s16le", 1)
+    data = pcm.encode(np.array([1.5, -1.5, -1.0]))
+    assert (np.frombuffer(data, "<i2").tolist(), pcm.clipped) == ([32767, -32768, -32768], 2)
