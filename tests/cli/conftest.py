@@ -9,7 +9,7 @@ from tapwise.cli import build_app
 
 @pytest.fixture
 def tapwise(tmp_path, monkeypatch):
-    """Run a command line in `tmp_path` and check its exit status. With --json, parse the summary."""
+    """Run a command in `tmp_path` and check its exit status. With --json, parse the summary."""
     monkeypatch.chdir(tmp_path)
 
     def run(line, *, status=0, stdin=None):

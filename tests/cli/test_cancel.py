@@ -96,7 +96,7 @@ def test_a_mistake_gets_one_line_and_changes_nothing(tapwise, wanted, tmp_path, 
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
-@pytest.mark.parametrize("name", ["clean.wav", "clean.flac", "clean.csv"])
+@pytest.mark.parametrize("name", ["clean.wav", "clean.flac", "clean.ogg", "clean.csv"])
 def test_a_full_disk_leaves_the_earlier_output(tapwise, wanted, tmp_path, name):
     import resource
 

@@ -127,7 +127,7 @@ def test_a_column_that_starts_late(table):
         ("u;y\n1.234;0,5\n2.500;1,5\n", "line 2, column u: '1.234' may have a decimal mark"),
         ('u,y,note\n1,2,"two\nlines"\n3,4,\nx,6,\n7,8,\n', "line 5, column u"),
         (
-            GERMAN.replace(";", ",").replace(",4", ",4,0").replace("-3", "-3,0"),
+            "u,y\n1,5,2,25\n0,75,4,5\n",
             "line 1: 2 names above 4",
         ),
         ("u, volts,y\n" + BODY, "line 1: 3 names above 2"),

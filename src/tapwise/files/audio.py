@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 import soundfile
 
 from tapwise.files.outputs import Outputs
-from tapwise.files.recording import BLOCK_ROWS, Array, Edit, Recording
+from tapwise.files.recording import BLOCK_ROWS, MAX_ROWS, Array, Edit, Recording
 
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32, "ULAW": 16, "ALAW": 16}
 _FLOATS = ("FLOAT", "DOUBLE")
@@ -30,7 +31,11 @@ class AudioRecording(Recording):
 
     def __init__(self, path: Path) -> None:
         with soundfile.SoundFile(path) as sound:
-            _check_whole(path, sound)
+            if _is_truncated(sound):
+                raise ValueError(
+                    f"{path} is truncated: it ends before the recording does; copy it again, "
+                    "or convert it with an audio editor to keep what is there"
+                )
             super().__init__(path, [str(n + 1) for n in range(sound.channels)], sound.frames)
             self.rate, self.subtype, self.tags = (
                 sound.samplerate,
@@ -77,17 +82,12 @@ class AudioRecording(Recording):
 read = AudioRecording
 
 
-def _check_whole(path: Path, sound: soundfile.SoundFile) -> None:
-    """Refuse a file that ends early, which the library would read as far as it goes."""
-    sizes = _SHORT_DATA.search(sound.extra_info)
-    is_short = bool(sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE)
+def _is_truncated(sound: soundfile.SoundFile) -> bool:
+    """Whether a file ends early. The library would read it as far as it goes."""
     if sound.format == "OGG":
-        is_short = "lacks an end-of-stream" in sound.extra_info or sound.frames > 2**62
-    if is_short:
-        raise ValueError(
-            f"{path} is truncated: it ends before the recording does; copy it again, "
-            "or convert it with an audio editor to keep what is there"
-        )
+        return "lacks an end-of-stream" in sound.extra_info or sound.frames > MAX_ROWS
+    sizes = _SHORT_DATA.search(sound.extra_info)
+    return bool(sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE)
 
 
 def write(path: Path, edit: Edit, outputs: Outputs) -> None:
@@ -110,28 +110,38 @@ def write(path: Path, edit: Edit, outputs: Outputs) -> None:
                 samples = _samples(block, subtype)
                 if samples is None:
                     return block
-                sound.write(samples)
+                with suppress(AssertionError):  # a short write, which `_holds` finds
+                    sound.write(samples)
         return None
 
     try:
         too_loud = fill(_subtype(container, getattr(edit.source, "subtype", "FLOAT")), blocks)
-        if too_loud is None:
-            return
-        if not soundfile.check_format(container, "FLOAT"):
-            raise ValueError(
-                f"{path} would clip: the result reaches {np.abs(too_loud).max():.3g} and "
-                f"{container} holds ±1; write a .wav file, which can hold it"
-            )
-        edit.notes.append(f"The result passes full scale, so {path} is in 32-bit floating point.")
-        begun = scratch.rename(scratch.with_suffix(".begun"))
-        try:
-            fill("FLOAT", chain(_blocks_of(begun), [too_loud], blocks))
-        finally:
-            begun.unlink()
-    except soundfile.SoundFileError as problem:
-        raise OSError(
-            f"cannot write {path}; check that the disk has room and is writable"
-        ) from problem
+        if too_loud is not None:
+            if not soundfile.check_format(container, "FLOAT"):
+                raise ValueError(
+                    f"{path} would clip: the result reaches {np.abs(too_loud).max():.3g} and "
+                    f"{container} holds ±1; write a .wav file, which can hold it"
+                )
+            edit.notes.append(f"The result passes full scale, so {path} is in floating point.")
+            begun = scratch.rename(scratch.with_suffix(".begun"))
+            try:
+                fill("FLOAT", chain(_blocks_of(begun), [too_loud], blocks))
+            finally:
+                begun.unlink()
+        is_whole = _holds(scratch, edit.source.length)
+    except soundfile.SoundFileError:
+        is_whole = False
+    if not is_whole:
+        raise OSError(f"cannot write {path}; check that the disk has room and is writable")
+
+
+def _holds(path: Path, length: int) -> bool:
+    """Whether all was written. The library does not report a failure to flush its encoders."""
+    with soundfile.SoundFile(path) as sound:
+        if sound.frames != length or _is_truncated(sound):
+            return False
+        sound.seek(length - 1)
+        return len(sound.read(1)) == 1
 
 
 def _blocks_of(path: Path) -> Iterator[Array]:

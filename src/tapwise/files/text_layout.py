@@ -36,8 +36,8 @@ class Layout:
     """How many cells a row needs, to reach the last column of numbers."""
     marks: set[str]
     """The decimal marks that the first rows prove."""
-    doubtful_line: int | None
-    """The line of names, from 1, if it holds numbers and so might be data."""
+    names_line: int | None
+    """The line of names, from 0."""
 
 
 def find_layout(path: Path, lines: list[str]) -> Layout:
@@ -62,15 +62,14 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     is_numbered = _numbers_columns(rows, first)
     headers = [] if is_numbered else _header_rows(rows, first, width)
     names, units = [str(number + 1) for number in range(width)], []
-    doubtful_line = 1 if is_numbered else None
+    number = 0 if is_numbered else None
     if headers:
         number, units = _pick_header(rows, headers, width)
         place = f"{path}, line {number + 1}"
         names = _lined_up(place, lines[number], delimiter, rows[first:], body, numeric[-1] + 1)
-        doubtful_line = number + 1 if any(map(is_number, names)) else None
     marks = proven_marks(row[index] for row in body for index in numeric)
     first += is_numbered
-    return Layout(delimiter, first, names, units, numeric[-1] + 1, marks, doubtful_line)
+    return Layout(delimiter, first, names, units, numeric[-1] + 1, marks, number)
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -165,7 +164,7 @@ def _numbers_columns(rows: list[list[str]], first: int) -> bool:
         return False
     below = [cell.strip() for row in rows[1:4] for cell in row[-len(cells) :]]
     counts = cells == [str(int(cells[0]) + number) for number in range(len(cells))]
-    return counts and bool(below) and not any(cell.lstrip("-").isdigit() for cell in below)
+    return counts and 2 * sum(cell.lstrip("-").isdigit() for cell in below) < len(below)
 
 
 def _header_rows(rows: list[list[str]], first: int, width: int) -> list[int]:

@@ -115,8 +115,11 @@ class TextRecording(Recording):
         return f"{self.path}, {self.place(row)}, column {self.names[index]}: {cell!r}"
 
     def _note_doubts(self) -> None:
-        if number := self.layout.doubtful_line:
-            self.notes.append(f"Line {number} of {self.path} was taken for names, not for data.")
+        number = self.layout.names_line
+        if number is not None and any(map(text_numbers.is_number, self.layout.names)):
+            self.notes.append(
+                f"Line {number + 1} of {self.path} was taken for names, not for data."
+            )
         skipped = np.flatnonzero(np.diff(self._lines) > 1)
         if len(skipped) and not self.clocks:
             line = self.layout.first_line + self._lines[skipped[0]] + 2
@@ -150,7 +153,7 @@ def _without_footer(body: str) -> tuple[str, list[str]]:
         is_remark = len(cells) == 1 and re.match(
             r"```|#\s|\W*[^\W\d_]+\s+[^\W\d_]|(?i:end)", cells[0]
         )
-        if cells and not is_remark:
+        if (cells and not is_remark) or body[start:end] == '""':
             break
         end = max(start - 1, 0)
     return body[:end], [line for line in body[end:].split("\n") if line.strip(',;|\t" ')]

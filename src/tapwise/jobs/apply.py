@@ -17,6 +17,8 @@ from tapwise.report.summary import Summary
 from tapwise.tasks.cancellation import _resampled
 from tapwise.tasks.estimate import decibels, variance
 
+# A mean counts as an offset beyond this share of the standard deviation.
+_OFFSET = 0.25
 # For a model saved from Python.
 _UNKNOWN = Usage(task="", columns=[], reference_columns=[], same_file=False, rate=None)
 
@@ -67,7 +69,7 @@ def apply_files(
         if d is None:
             _write_simulated(run, output, _output(model, x[:], len(x)), x, usage)
         else:
-            _compare(run, output, model, d, x, subtract=usage.task != "identify")
+            _compare(run, output, model, d, x, usage)
         run.note_if_unwritten()
     return run.summary
 
@@ -112,12 +114,18 @@ def _output(model: Any, x: Array, length: int) -> Array:
 
 
 def _compare(
-    run: FileRun, output: Path | None, model: Any, d: Signals, x: Signals, *, subtract: bool
+    run: FileRun, output: Path | None, model: Any, d: Signals, x: Signals, usage: Usage
 ) -> None:
     """Write `d` less the model's output, or that output in its place, and say how much it fits."""
+    subtract = usage.task != "identify"
+    # A causal run takes offsets out before its filter learns, so the filter knows of none.
+    centre = usage.task == "cancel" and isinstance(model, Filter)
     reference = x[:]
     if run.rate and run.reference_rate:
-        reference = _resampled(reference, run.reference_rate, run.rate)
+        reference = _resampled(reference, run.reference_rate, run.rate, len(d))
+    if centre:
+        offsets = np.nanmean(reference, axis=0)
+        reference = reference - offsets * (abs(offsets) > _OFFSET * np.nanstd(reference, axis=0))
     estimate, measured = _output(model, reference, len(d)), d[:].reshape(len(d), -1)
     if estimate.shape != measured.shape:
         raise ValueError(
