@@ -197,6 +197,7 @@ def scmkapa(x, d, *, initial_widths, step, kernel_step, order, ridge, budget):
     rates = first = 0.5 / np.square(initial_widths)
     mixture, (centres, a, output, m) = np.eye(len(rates))[0], _empty(x, d, budget)
     window, owners, error_power, target_power, surprises, count = [], [], 0.0, 0.0, 0.0, 0
+    apart = np.full((budget, budget), np.inf)
     for n, u in enumerate(x):
         distances = _distances(centres[:m], u)
         scales = np.exp(np.multiply.outer(-rates, distances))
@@ -218,8 +219,10 @@ def scmkapa(x, d, *, initial_widths, step, kernel_step, order, ridge, budget):
             surprises, count = surprises + surprise, count + 1
             admit = surprise >= surprises / count
 
-        gain = 2 * kernel_step * np.conj(e)
-        rates = rates - mixture * (gain * (scales @ (a[:m] * distances))).real
+        slopes = -first[0] * mixture * (scales @ (a[:m] * distances))
+        steepness = (np.vdot(fits, fits) + np.vdot(slopes, slopes)).real
+        gain = 2 * kernel_step / max(1, 2 * kernel_step * steepness) * np.conj(e)
+        rates = rates + first[0] * (gain * slopes).real
         rates = np.minimum(np.maximum(rates, first / 100), first * 100)
         mixture = np.maximum(mixture + (gain * fits).real, 0)
         mixture = mixture / mixture.sum() if mixture.any() else np.ones_like(rates) / len(rates)
@@ -227,16 +230,15 @@ def scmkapa(x, d, *, initial_widths, step, kernel_step, order, ridge, budget):
         j = distances.argmin() if m else 0
         if m == 0 or (admit and distances[j] > 0):
             if m == budget:
-                strengths = abs(a)
-                strengths[owners] = np.inf
-                j = strengths.argmin()
-                distances = _distances(centres, centres[j])
-                distances[j] = np.inf
-                heir = distances.argmin()
-                a[heir] += a[j] * (mixture @ np.exp(-rates * distances[heir]))
+                kernels = _mixed(apart.min(axis=1), rates, mixture)
+                losses = abs(a) ** 2 * (1 - kernels**2)
+                losses[owners] = np.inf
+                j = losses.argmin()
+                a[apart[j].argmin()] += a[j] * kernels[j]
             else:
                 j, m = m, m + 1
-            centres[j], a[j] = u, 0
+            apart[j, : len(distances)] = apart[: len(distances), j] = distances
+            centres[j], a[j], apart[j, j] = u, 0, np.inf
         window, owners = [*window, n][-order:], [*owners, j][-order:]
         _project(centres[:m], a[:m], x[window], d[window], owners, rates, mixture, step, xi)
     return output

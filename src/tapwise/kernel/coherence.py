@@ -67,7 +67,7 @@ class KAP(WindowFilter[_Coherent]):
         taps: int,
         *,
         width: float | None = None,
-        step: float = 0.1,
+        step: float = 0.05,
         coherence: float = 0.9,
         ridge: float = 0.01,
         order: int = 10,

@@ -39,7 +39,9 @@ State = TypeVar("State", bound=Owned)
 class MultiscaleFilter(WindowFilter[State]):
     """A filter that trains the owners of its last `order` samples."""
 
-    def _owned(self, channels: int, dtype: np.dtype[Any]) -> tuple[Array, ...]:
+    def _owned(
+        self, channels: int, dtype: np.dtype[Any]
+    ) -> tuple[Array, Array, Array, Array, Array, Array]:
         """The arrays of an empty `Owned`."""
         return (*self._windowed(channels, dtype), np.zeros(self.order, np.int64))
 

@@ -25,7 +25,7 @@ from tapwise.kernel.algebra import (
     split_set,
     squared,
 )
-from tapwise.kernel.gaussian import exp_minus, gaussians, squared_distances
+from tapwise.kernel.gaussian import gaussians, squared_distances
 from tapwise.kernel.multiscale import (
     MultiscaleFilter,
     Owned,
@@ -43,10 +43,14 @@ _POWER_SMOOTHING = 0.02
 _ABNORMAL = 100.0
 # A rate stays within this factor of its start.
 _RATE_RANGE = 100.0
+# The same distance, computed twice, agrees within this factor.
+_ROUNDING = 1 + 1e-9
 
 
 @dataclass(eq=False)
 class _Surprised(Owned):
+    spacings: Array
+    """The squared distance from each centre to its nearest neighbour."""
     first_rates: Array
     rates: Array
     mixture: Array
@@ -80,8 +84,8 @@ class SCMKAPA(MultiscaleFilter[_Surprised]):
     kernel_step
         0 fixes the kernel. Its effect grows with the power of ``d``.
     budget
-        The most centres, above `order`. Beyond it the centre with the least coefficient is merged
-        into its nearest neighbour.
+        The most centres, above `order`. Beyond it, a centre is merged into its nearest neighbour,
+        wherever that changes the filter least.
 
     Examples
     --------
@@ -132,7 +136,8 @@ class SCMKAPA(MultiscaleFilter[_Surprised]):
         rates = self._rates(self.initial_widths, channels)
         mixture = np.zeros_like(rates)
         mixture[0] = 1
-        return _Surprised(*self._owned(channels, dtype), rates, rates.copy(), mixture)  # type: ignore[arg-type]
+        spacings = np.zeros(padded(self.budget))
+        return _Surprised(*self._owned(channels, dtype), spacings, rates, rates.copy(), mixture)
 
     def _loop(
         self, state: _Surprised, line: Array, stride: int, d: Array, output: Array, trace: Array
@@ -140,8 +145,9 @@ class SCMKAPA(MultiscaleFilter[_Surprised]):
         (state.size, state.learned, state.error_power, state.target_power, state.mean_surprise) = (
             _adapt(
                 *(state.centres, state.coefficients, state.regressors, state.targets, state.rows),
-                *(state.owners, state.first_rates, state.rates, state.mixture, state.size),
-                *(state.learned, state.error_power, state.target_power, state.mean_surprise),
+                *(state.owners, state.spacings, state.first_rates, state.rates, state.mixture),
+                *(state.size, state.learned),
+                *(state.error_power, state.target_power, state.mean_surprise),
                 *(self.step, self.kernel_step, self.ridge),
                 *(line, stride, d, output, trace),
             )
@@ -184,50 +190,88 @@ def _train_kernel(
     first_rates: Array,
     rates: Array,
     mixture: Array,
-    gain: complex,
+    step: float,
+    error: complex,
     kernels: Array,
 ) -> None:
-    """A gradient step on the mixture and rates (15–17). `gain` is twice the step times ``e*``."""
-    total = 0.0
+    """A gradient step on the mixture and rates (15–17), cut short if it would pass the target."""
+    # The paper's first rate is 1. Measuring distance in that unit frees the step from x's units.
+    unit = first_rates[0]
+    by_share, by_rate, steepness = np.empty(len(rates)), np.empty(len(rates)), 0.0
     for scale in range(len(rates)):
         gaussians(distances, padded(size), rates[scale], kernels)
-        by_share = (gain * split_dot(coefficients, kernels, size)).real
+        share_slope = split_dot(coefficients, kernels, size)
         for j in range(size):
-            kernels[j] *= distances[j] if kernels[j] else 0.0
-        by_rate = (gain * split_dot(coefficients, kernels, size)).real * mixture[scale]
+            kernels[j] *= unit * distances[j] if kernels[j] else 0.0
+        rate_slope = -mixture[scale] * split_dot(coefficients, kernels, size)
+        by_share[scale] = (error.conjugate() * share_slope).real
+        by_rate[scale] = (error.conjugate() * rate_slope).real * unit
+        steepness += squared(share_slope) + squared(rate_slope)
+
+    gain, total = min(2.0 * step, 1.0 / steepness), 0.0
+    for scale in range(len(rates)):
         lowest, highest = first_rates[scale] / _RATE_RANGE, first_rates[scale] * _RATE_RANGE
-        rates[scale] = min(max(rates[scale] - by_rate, lowest), highest)
-        mixture[scale] = max(mixture[scale] + by_share, 0.0)
+        rates[scale] = min(max(rates[scale] + gain * by_rate[scale], lowest), highest)
+        mixture[scale] = max(mixture[scale] + gain * by_share[scale], 0.0)
         total += mixture[scale]
     for scale in range(len(rates)):
         mixture[scale] = mixture[scale] / total if total else 1.0 / len(rates)
 
 
 @part
-def _vacate(
-    centres: Array, coefficients: Array, owners: Array, rates: Array, mixture: Array, scratch: Array
-) -> int:
-    """Merge the weakest centre that owns no sample into its neighbour, and return its place."""
-    size = centres.shape[1]
-    for j in range(size):
-        scratch[j] = squared(split_get(coefficients, j))
-    for i in range(len(owners)):
-        scratch[owners[i]] = np.inf
-    weakest = least(scratch, size)
-
+def _nearest_other(centres: Array, index: int, distances: Array) -> int:
+    """The centre nearest to centre `index` in a full dictionary. This fills `distances`."""
     point = np.empty(len(centres))
     for k in range(len(centres)):
-        point[k] = centres[k, weakest]
-    squared_distances(centres, size, point, scratch)
-    scratch[weakest] = np.inf
-    heir = least(scratch, size)
-    kernel = 0.0
-    for scale in range(len(rates)):
-        kernel += mixture[scale] * exp_minus(rates[scale] * scratch[heir])
-    merged = split_get(coefficients, heir) + kernel * split_get(coefficients, weakest)
+        point[k] = centres[k, index]
+    squared_distances(centres, centres.shape[1], point, distances)
+    distances[index] = np.inf
+    return least(distances, centres.shape[1])
+
+
+@part
+def _vacate(
+    centres: Array,
+    coefficients: Array,
+    spacings: Array,
+    owners: Array,
+    rates: Array,
+    mixture: Array,
+) -> int:
+    """Merge a centre that owns no sample into its nearest neighbour, and return its place.
+
+    The merge changes the filter by ``|a|² (1 − K²)`` in squared norm, and the least is chosen.
+    Going by ``|a|`` alone would hoard clusters of large coefficients that cancel.
+    """
+    size = centres.shape[1]
+    kernels, distances, scratch = np.empty(padded(size)), np.empty(size), np.empty(size)
+    mix(spacings, size, rates, mixture, kernels)
+    for j in range(size):
+        scratch[j] = squared(split_get(coefficients, j)) * abs(1.0 - kernels[j] * kernels[j])
+    for i in range(len(owners)):
+        scratch[owners[i]] = np.inf
+    place = least(scratch, size)
+
+    heir = _nearest_other(centres, place, distances)
+    merged = split_get(coefficients, heir) + kernels[place] * split_get(coefficients, place)
     split_set(coefficients, heir, merged)
-    split_set(coefficients, weakest, 0j)
-    return weakest
+    split_set(coefficients, place, 0j)
+
+    centres[0, place] = np.inf  # nobody's neighbour, until the caller fills the place
+    for j in range(size):
+        if j != place and distances[j] <= spacings[j] * _ROUNDING:
+            neighbour = _nearest_other(centres, j, scratch)
+            spacings[j] = scratch[neighbour]
+    return place
+
+
+@part
+def _space_out(spacings: Array, size: int, place: int, distances: Array) -> None:
+    """Update `spacings` for a new centre in `place`, at these distances from the others."""
+    distances[place] = np.inf
+    for j in range(size):
+        spacings[j] = min(spacings[j], distances[j])
+    spacings[place] = distances[least(distances, size)]
 
 
 @compiled
@@ -238,6 +282,7 @@ def _adapt(
     targets: Array,
     rows: Array,
     owners: Array,
+    spacings: Array,
     first_rates: Array,
     rates: Array,
     mixture: Array,
@@ -283,8 +328,9 @@ def _adapt(
             mean_surprise += (surprise - mean_surprise) / (learned - order + 1)
             admit = surprise >= mean_surprise  # (31)
 
-        gain = 2.0 * kernel_step * error.conjugate()
-        _train_kernel(coefficients, size, distances, first_rates, rates, mixture, gain, kernels)
+        _train_kernel(
+            coefficients, size, distances, first_rates, rates, mixture, kernel_step, error, kernels
+        )
 
         newest = learned % order
         learned += 1
@@ -293,11 +339,12 @@ def _adapt(
         owner = least(distances, size)
         if size == 0 or (admit and distances[owner] > 0):
             if size == budget:
-                owner = _vacate(centres, coefficients, owners, rates, mixture, distances)
+                owner = _vacate(centres, coefficients, spacings, owners, rates, mixture)
             else:
                 owner = size
                 size += 1
             set_column(centres, owner, u)
+            _space_out(spacings, size, owner, distances)
             squared_distances(regressors, filled, u, distances)
             set_column(rows[:filled], owner, distances)
             if len(trace):
