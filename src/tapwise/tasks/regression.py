@@ -12,7 +12,7 @@ from tapwise.tasks.lags import convolve, lagged, reached
 # Quantiles are taken over at most about this many samples.
 _SAMPLED = 20_000
 # A reference sample this many times the size that 99% stay under may be a glitch.
-_GLITCH = 8.0
+GLITCH = 8.0
 # A mean within this many standard errors of zero, and this share of the deviation, is no offset.
 _CHANCE_ERRORS, _CHANCE_SHARE = 4.0, 0.15
 # Below this share of samples with a whole past, those with filled-in gaps are used too.
@@ -55,7 +55,7 @@ class Reference:
             row /= scale[channel]
         absent = gaps.any(axis=0)
         absent[len(x) :] = True
-        return cls(rows, level, scale, gaps, absent, (abs(rows) > _GLITCH).any(axis=0))
+        return cls(rows, level, scale, gaps, absent, (abs(rows) > GLITCH).any(axis=0))
 
 
 @dataclass(eq=False)
@@ -95,7 +95,7 @@ class Regression:
             return self
         rows = [
             lagged(row, range(shift, shift + 1), 0, len(row))
-            for row, shift in zip(self.reference.rows, shifts, strict=True)
+            for row, shift in zip(self.rows, shifts, strict=True)
         ]
         return replace(self, rows=np.array(rows), shifts=shifts)
 
@@ -189,7 +189,7 @@ def mean_and_peak(values: Array) -> tuple[complex, float]:
     if not deviations.any():
         return centre, 0.0
     peak = _typical_peak(deviations)
-    return centre + clipped(deviations, _GLITCH * peak).mean(), peak
+    return centre + clipped(deviations, GLITCH * peak).mean(), peak
 
 
 def units_of(values: Array) -> tuple[complex, float]:
@@ -197,7 +197,7 @@ def units_of(values: Array) -> tuple[complex, float]:
     level, peak = mean_and_peak(values)
     if not peak:
         return level, 1.0
-    tame = clipped((values - level) / peak, _GLITCH)
+    tame = clipped((values - level) / peak, GLITCH)
     parts = min(16, len(tame))
     means = tame[: len(tame) // parts * parts].reshape(parts, -1).mean(axis=1)
     chance = min(_CHANCE_ERRORS * means.std() / np.sqrt(parts), _CHANCE_SHARE * tame.std())

@@ -6,6 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from tapwise.core.signals import Array
+from tapwise.tasks.distortion_fit import Judge, fit_distortion
+from tapwise.tasks.distortion_model import Distortion, DistortionModel
 from tapwise.tasks.estimate import Estimate
 from tapwise.tasks.lag_search import MAX_DELAY, LagSearch, first_arrival
 from tapwise.tasks.lags import lagged, power, reached
@@ -14,10 +16,11 @@ from tapwise.tasks.path_fit import Fit
 from tapwise.tasks.path_search import MAX_WEIGHTS, find_path
 from tapwise.tasks.path_tracking import track
 from tapwise.tasks.paths import Path, check_channel_count, for_each_output, joined
-from tapwise.tasks.regression import Reference, Regression, quantile
+from tapwise.tasks.regression import Reference, Regression, quantile, units_of
 
 # A longer recording is fitted in segments, which bounds the memory and costs under 0.1% in error.
 _SEGMENT = 2**19
+_NONLINEAR_SEGMENT = 2**17
 _CELL = 32
 # An estimate that makes a stretch this many times louder is wrong there.
 _HARMFUL = 10.0
@@ -29,7 +32,18 @@ class _Outcome:
 
     interference: Array
     delays: Array
-    path: Path
+    model: Path | Distortion
+
+
+@dataclass(eq=False)
+class _Followed:
+    """A path over time, in the units of its problem."""
+
+    output: Array
+    delays: Array
+    lags: range
+    weights: Array
+    """The weights at the end."""
 
 
 def cancel_short_path(d: Array, x: Array, *, nonlinear: bool = False) -> Estimate:
@@ -39,10 +53,14 @@ def cancel_short_path(d: Array, x: Array, *, nonlinear: bool = False) -> Estimat
     count = primaries.shape[1]
     interference = np.zeros(primaries.shape, np.result_type(d, 1j if x.dtype.kind == "c" else 1))
     delays = np.zeros(primaries.shape, np.int32)
-    paths: list[Path | None] = [None] * count
+    models: list[Path | Distortion | None] = [None] * count
     reference = None
 
-    bounds = np.linspace(0, len(d), 1 + -(-len(d) // _SEGMENT)).astype(int).tolist()
+    bounds = (
+        np.linspace(0, len(d), 1 + -(-len(d) // (_NONLINEAR_SEGMENT if nonlinear else _SEGMENT)))
+        .astype(int)
+        .tolist()
+    )
     for start, stop in pairwise(bounds):
         # The reference on either side of a segment reaches into it through the path.
         margin = min(MAX_DELAY, stop - start) + MAX_WEIGHTS
@@ -57,15 +75,19 @@ def cancel_short_path(d: Array, x: Array, *, nonlinear: bool = False) -> Estimat
             if outcome:
                 interference[start:stop, column] = outcome.interference
                 delays[start:stop, column] = outcome.delays
-                if paths[column] is None:
+                if models[column] is None:
                     delays[:start, column] = outcome.delays[0]
-                paths[column] = outcome.path
+                models[column] = outcome.model
             elif start:
                 delays[start:stop, column] = delays[start - 1, column]
 
     assert reference is not None
-    found = np.array([path is not None for path in paths])
-    return Estimate(interference, delays, np.zeros(count), found, joined(paths, reference, x, d))
+    paths = [model if isinstance(model, Path) else None for model in models]
+    distortions = [model if isinstance(model, Distortion) else None for model in models]
+    linear = joined(paths, reference, x, d)
+    model = DistortionModel(linear, distortions) if any(distortions) else linear
+    found = np.array([model is not None for model in models])
+    return Estimate(interference, delays, np.zeros(count), found, model)
 
 
 def _segment(
@@ -78,13 +100,33 @@ def _segment(
         d = np.full(reference.rows.shape[1], np.nan, primaries.dtype)
         d[own] = primaries[:, column]
         fit = find_path(Regression.of(reference, d), search)
-        outcome = _outcome(fit, nonlinear) if fit else None
-        return outcome and _Outcome(outcome.interference[own], outcome.delays[own], outcome.path)
+        outcome = _outcome(fit, search, nonlinear) if fit else None
+        return outcome and _Outcome(outcome.interference[own], outcome.delays[own], outcome.model)
 
     return for_each_output(treat, primaries)
 
 
-def _outcome(fit: Fit, nonlinear: bool) -> _Outcome | None:
+def _outcome(fit: Fit, search: LagSearch, nonlinear: bool) -> _Outcome | None:
+    problem = fit.problem
+    followed = _follow(fit)
+    model: Path | Distortion
+    if nonlinear and (distorted := _distorted(fit, search, followed)):
+        followed, model = distorted
+        unknown = model.unknown(problem.reference.gaps)
+    elif followed:
+        model = Path.of(problem, followed.lags, followed.weights)
+        unknown = _unknown(problem, followed.lags)
+    else:
+        return None
+    output = followed.output
+    error = problem.target - output
+    centre = fit.trust @ error / (fit.trust.sum() or 1)
+    output[_harmed(problem.target - centre, output, problem.known)] = 0
+    output[unknown] = np.nan
+    return _Outcome(problem.scale * output, followed.delays, model)
+
+
+def _follow(fit: Fit) -> _Followed | None:
     """Take the fixed path, then slow changes, then quick ones, each only if it helps."""
     problem = fit.problem
     target = problem.target - fit.coefficients[0]
@@ -107,12 +149,29 @@ def _outcome(fit: Fit, nonlinear: bool) -> _Outcome | None:
         output, weights = output + tracked.output, weights + tracked.weights
         if not found:
             delays[:] = lags[first_arrival(weights)] + problem.shifts[0]
-    elif not found:
-        return None
+    return _Followed(output, delays, lags, weights) if found or tracked else None
 
-    output[_harmed(target, output, problem.known)] = 0
-    output[_unknown(problem, lags)] = np.nan
-    return _Outcome(problem.scale * output, delays, Path.of(problem, lags, weights))
+
+def _distorted(
+    fit: Fit, search: LagSearch, linear: _Followed | None
+) -> tuple[_Followed, Distortion] | None:
+    """The nonlinear estimate, if it beats the `linear` one even as that follows changes."""
+    judge = Judge(fit)
+    cascade = fit_distortion(fit, search, judge)
+    if cascade is None:
+        return None
+    followed = None if cascade.after or cascade.beside else _follow(cascade.fit)
+    if followed is None:
+        delay = cascade.fit.delay() if cascade.fit.found else 0
+        delays = np.full(len(cascade.output), delay, np.int32)
+        followed = _Followed(cascade.output, delays, cascade.fit.lags, cascade.path)
+    # A curve makes an offset of its own, but the primary's offset stays with the primary.
+    offset = units_of(followed.output[fit.trust > 0])[0]
+    followed.output = followed.output - offset
+    target = fit.problem.target - fit.coefficients[0]
+    if linear and judge.loss(target - linear.output) <= judge.loss(target - followed.output):
+        return None
+    return followed, cascade.distortion(followed.weights, followed.lags, -offset)
 
 
 def _harmed(target: Array, output: Array, known: Array) -> Array:
