@@ -49,6 +49,9 @@ FORMS = {
     "trailing commas on data only": "u,y\n" + BODY.replace("\n", ",\n"),
     "unused last name": "u,y,comment\n" + BODY,
     "one remark": "u,y,comment\n" + BODY.replace(",4", ",4,door slammed"),
+    "totals": "id,u,y\n" + "".join(f"a,{line}\n" for line in BODY.split()) + "Total,6.4,1236\n",
+    "remark of two lines": "note,u,y\n" + '"two\nlines"' + "".join(f",{r}\n" for r in BODY.split()),
+    "inch mark in title": 'Pipe, 5" wide\n' + CLEAN,
     "footer": CLEAN + "\nEnd of data\n",
     "typographic minus": CLEAN.replace("-", "−"),
     "plus signs": CLEAN.replace("1.5", "+1.5E+00"),
@@ -131,6 +134,8 @@ def test_a_column_that_starts_late(table):
             "line 1: 2 names above 4",
         ),
         ("u, volts,y\n" + BODY, "line 1: 3 names above 2"),
+        ('u,y,note\n1,2,a\n3,4,"b\n5,6,c\n7,8,d\n', "line 3: a quote does not close"),
+        ("y\n#DIV/0!\n1\n2\n3\n", "line 2, column y"),
         ("u,y\n", "no rows of numbers"),
         ("", "is empty"),
         ("RIFF\0\0\0\x01WAVE\0\0\0\x10", "table.csv is"),
@@ -146,7 +151,8 @@ def test_what_cannot_be_read_is_named(table, text, message):
 def test_everything_not_changed_is_kept_to_the_byte(table, rewrite, tmp_path):
     text = (
         "Bench 3;;;;\r\ntime;id;note;y;u\r\n"
-        '0,00;007;"a;b ""c""";1,5;1,50\r\n0,50;008;=1+1;;2,50E+00\r\n1,00;009;NA;3;x\r\nEnd of file\r\n'
+        '0,00;007;"a;b ""c""";1,5;1,50\r\n'
+        "0,50;008;=1+1;;2,50E+00\r\n1,00;009;NA;3;x\r\nEnd of file\r\n"
     )
     rewrite(table(text), tmp_path / "out.csv", "y")
     expected = text.replace(";1,5;", ";0,75;").replace(";3;", ";1,5;")

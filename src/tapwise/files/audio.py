@@ -31,6 +31,11 @@ class AudioRecording(Recording):
 
     def __init__(self, path: Path) -> None:
         with soundfile.SoundFile(path) as sound:
+            if sound.format == "FLAC" and sound.frames > MAX_ROWS:
+                raise ValueError(
+                    f"{path} does not state its length, as when written to a pipe; "
+                    "have sox or ffmpeg write it to a file"
+                )
             if _is_truncated(sound):
                 raise ValueError(
                     f"{path} is truncated: it ends before the recording does; copy it again, "

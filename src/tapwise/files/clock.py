@@ -25,6 +25,8 @@ _SECONDS = {
 _UNITS = {name: seconds for seconds, names in _SECONDS.items() for name in names}
 # A count since 1970 shows its unit by its size.
 _EPOCH_UNITS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))
+# These may be seconds, or the days that spreadsheets count from 1900.
+_SERIAL_DAYS = (25_000, 75_000)
 _LONGEST_STEP = 1.75  # times the usual one; beyond it, rows are missing
 _LEAST_RAMP = 8
 
@@ -74,9 +76,11 @@ def _numeric_clock(
         match = named or maybe
         stated = match["unit"] if isinstance(match, re.Match) else name
         stated = (stated or unit).strip("()[] -").lower()
+        if not len(steps):
+            return True, None
         if not rises and stated not in ("", *_UNITS):
             return False, None
-        scale = _UNITS.get(stated) if stated else _epoch_unit(values)
+        scale = _UNITS.get(stated) if stated else _unstated_unit(name, values)
         return True, None if scale is None else (values - np.nanmin(values)) * scale
     is_ramp = rises and len(steps) >= _LEAST_RAMP and np.ptp(steps) < 0.02 * steps.mean()
     if is_ramp and name not in _COUNTERS and len(recording.numeric) > 1:
@@ -87,7 +91,9 @@ def _numeric_clock(
     return bool(is_ramp and len(recording.numeric) > 1), None
 
 
-def _epoch_unit(values: Array) -> float:
+def _unstated_unit(name: str, values: Array) -> float | None:
+    if re.search("dat|stamp", name) and _SERIAL_DAYS[0] < np.nanmin(values) < _SERIAL_DAYS[1]:
+        return None
     return next((unit for size, unit in _EPOCH_UNITS if np.nanmin(values) > size), 1.0)
 
 

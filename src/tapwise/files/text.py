@@ -30,8 +30,8 @@ def write(path: Path, edit: Edit, outputs: Outputs) -> None:
         elif delimiter == "," and "," in source.layout.marks:
             delimiter = ";"
         above = [_redelimited(line, source.layout.delimiter, delimiter) for line in source.above]
-        if source.layout.delimiter == " " != delimiter and source.layout.names_line is not None:
-            above[source.layout.names_line] = _joined(source.layout.names, delimiter)
+        if source.layout.delimiter == " " != delimiter and source.layout.names_row is not None:
+            above[source.layout.names_row] = _joined(source.layout.names, delimiter)
         columns = [_own_text(source, index, edit) for index in range(len(source.names))]
         below, encoding, line_end = source.below, source.encoding, source.line_end
     else:

@@ -28,16 +28,16 @@ class Layout:
 
     delimiter: str
     """One character. A space stands for any run of spaces."""
-    first_line: int
-    """How many lines come before the data."""
+    first_row: int
+    """How many rows come before the data."""
     names: list[str]
     units: list[str]
     least_width: int
     """How many cells a row needs, to reach the last column of numbers."""
     marks: set[str]
     """The decimal marks that the first rows prove."""
-    names_line: int | None
-    """The line of names, from 0."""
+    names_row: int | None
+    """The row of names, from 0."""
 
 
 def find_layout(path: Path, lines: list[str]) -> Layout:
@@ -153,7 +153,10 @@ def _first_data_row(rows: list[list[str]], numeric: list[int], dated: list[int])
 
 
 def _has_number(cell: str) -> bool:
-    return is_number(cell) or bool(re.fullmatch(r"\(?[-−]?[\d.,]+[)-]", cell.strip()))
+    """Whether a cell was meant as a number, though it may be (1.5) or a spreadsheet's #DIV/0!."""
+    return is_number(cell) or bool(
+        re.fullmatch(r"\(?[-−]?[\d.,]+[)-]?|#[A-Z/0]+[!?]", cell.strip())
+    )
 
 
 def _numbers_columns(rows: list[list[str]], first: int) -> bool:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import chardet
@@ -22,6 +23,10 @@ MAX_TEXT_BYTES = 2**31
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _HEAD_LINES = 1000
 _KIND_CELLS = 50
+# A line, or several if a quoted cell runs on.
+_RECORD = re.compile(r'(?:(?<![^\n,;\t|])"(?:[^"]|""){0,2000}+"|[^\n,;\t|]++|[,;\t|])*+\n?')
+_REMARK = re.compile(r"```|#\s|\W*[^\W\d_]+\s+[^\W\d_]|(?i:end)")
+_TOTAL = re.compile(r"(grand )?(total|sum|summe|mean|average|avg|median|std)s?:?", re.IGNORECASE)
 
 
 class TextRecording(Recording):
@@ -29,14 +34,20 @@ class TextRecording(Recording):
 
     def __init__(self, path: Path) -> None:
         text, self.encoding = _decoded(path)
-        self.line_end = "\r\n" if "\r\n" in text[:100_000] else "\n"
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-        head = text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+        self.line_end = "\n"
+        if "\r" in text:
+            self.line_end = "\r\n" if "\r\n" in text else "\n"
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        head = [record[0] for record in islice(_RECORD.finditer(text), _HEAD_LINES)]
+        head = [line.removesuffix("\n") for line in head]
         self.layout = layout = find_layout(path, head)
-        self.above = head[: layout.first_line]
-        body = text[sum(len(line) + 1 for line in self.above) :]
-        body, self.below = _without_footer(body)
-        table = _parse(path, body + "\n" * bool(body), layout)
+        self.above = head[: layout.first_row]
+        self._lines_above = sum(line.count("\n") + 1 for line in self.above)
+        start = sum(len(line) + 1 for line in self.above)
+        end, self.below = _footer(text, start)
+        text = text[start : end + 1] if text[end : end + 1] else text[start:end] + "\n"
+        table = _parse(f"{path}, line", text, layout, self._lines_above)
+        del text
 
         is_filled = _filled_rows(table)
         self._lines = np.flatnonzero(is_filled)
@@ -68,14 +79,13 @@ class TextRecording(Recording):
 
     def cells(self, index: int) -> Array | pa.ChunkedArray:
         text = self.text(index)
-        # Codes such as 007, and whole numbers too long for a float, would change as numbers.
-        is_code = pc.any(pc.match_substring_regex(text, r"^0\d+$|^\d{16,}$")).as_py()
-        if index not in self.numeric or is_code:
+        # Codes such as 007 would change as numbers, and long whole numbers as floats.
+        if index not in self.numeric or pc.any(pc.match_substring_regex(text, r"^0\d+$")).as_py():
             return text
-        try:
-            return self.column(index)
-        except ValueError:
-            return text
+        with suppress(ValueError):
+            is_whole = pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py()
+            return pc.cast(text, pa.int64()) if is_whole else self.column(index)
+        return text
 
     def mark(self, index: int) -> str:
         """The decimal mark of a column."""
@@ -88,7 +98,7 @@ class TextRecording(Recording):
             pc.sum(pc.count_substring(cells[:row], "\n")).as_py() or 0
             for cells in self._table.columns
         )
-        return f"line {self.layout.first_line + self._lines[row] + breaks + 1}"
+        return f"line {self._lines_above + self._lines[row] + breaks + 1}"
 
     def _find_mark(self, index: int) -> str:
         cells, marks = self.text(index), self.layout.marks
@@ -115,14 +125,18 @@ class TextRecording(Recording):
         return f"{self.path}, {self.place(row)}, column {self.names[index]}: {cell!r}"
 
     def _note_doubts(self) -> None:
-        number = self.layout.names_line
-        if number is not None and any(map(text_numbers.is_number, self.layout.names)):
+        number = self.layout.names_row
+        names = self.layout.names
+        words = names[0].split() if len(names) == 1 and number else names
+        if number is not None and any(map(text_numbers.is_number, words)):
             self.notes.append(
                 f"Line {number + 1} of {self.path} was taken for names, not for data."
             )
+        if totals := [line for line in self.below if any(map(str.isdigit, line))]:
+            self.notes.append(f"The end of {self.path} was not taken for data: {totals[0][:60]!r}.")
         skipped = np.flatnonzero(np.diff(self._lines) > 1)
         if len(skipped) and not self.clocks:
-            line = self.layout.first_line + self._lines[skipped[0]] + 2
+            line = self._lines_above + self._lines[skipped[0]] + 2
             self.notes.append(
                 f"Empty rows of {self.path} were skipped, the first at line {line}; "
                 "to mark a gap there, write NaN."
@@ -144,64 +158,78 @@ def _decoded(path: Path) -> tuple[str, str]:
     return text, "utf-8" if encoding in (None, "ascii") else str(encoding)
 
 
-def _without_footer(body: str) -> tuple[str, list[str]]:
-    """Split off the lines of remarks at the end."""
-    end = len(body)
-    while end:
-        start = body.rfind("\n", 0, end) + 1
-        cells = [cell for cell in re.split(r'[,;|\t"]', body[start:end]) if cell.strip()]
-        is_remark = len(cells) == 1 and re.match(
-            r"```|#\s|\W*[^\W\d_]+\s+[^\W\d_]|(?i:end)", cells[0]
-        )
-        if (cells and not is_remark) or body[start:end] == '""':
+def _footer(text: str, first: int) -> tuple[int, list[str]]:
+    """Where the data that starts at `first` ends, and the lines of remarks and totals after it."""
+    end = len(text)
+    while end > first:
+        start = text.rfind("\n", 0, end) + 1
+        line = text[start:end]
+        cells = [cell.strip() for cell in re.split(r'[,;|\t"]', line) if cell.strip()]
+        is_remark = len(cells) == 1 and _REMARK.match(cells[0])
+        if line == '""' or (cells and not is_remark and not _TOTAL.fullmatch(cells[0])):
             break
-        end = max(start - 1, 0)
-    return body[:end], [line for line in body[end:].split("\n") if line.strip(',;|\t" ')]
+        end = max(start - 1, first)
+    return end, [line for line in text[end:].split("\n") if line.strip(',;|\t" ')]
 
 
-def _parse(path: Path, body: str, layout: Layout) -> pa.Table:
+def _parse(place: str, body: str, layout: Layout, lines_above: int) -> pa.Table:
     """One row for each line, empty ones too, so that a row can be traced to its line."""
-    width = len(layout.names)
-    names = [str(index) for index in range(width)]
-    if layout.delimiter == " ":
-        body = re.sub(r"(?m)^ +| +$| (?= )", "", body)
-    if "\n#" in body:
+    names = [str(index) for index in range(len(layout.names))]
+    if "#" in body:
         body = re.sub(r"(?m)^# .*$", "", body)
-    if f'{layout.delimiter} "' not in body:  # Arrow does not see a quote that follows a space
-        with suppress(pa.ArrowInvalid):  # nor take rows that differ in width
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(body.encode()),
-                pyarrow.csv.ReadOptions(column_names=names),
-                pyarrow.csv.ParseOptions(
-                    delimiter=layout.delimiter,
-                    newlines_in_values='"' in body,
-                    ignore_empty_lines=False,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    quoted_strings_can_be_null=width > 1,
-                ),
-            )
-    rows = _evened_rows(path, body, layout)
-    columns = [[row[index] or None for row in rows] for index in range(width)]
+    if layout.delimiter == " ":
+        while "  " in body:
+            body = body.replace("  ", " ")
+        body = body.replace("\n ", "\n").replace(" \n", "\n").removeprefix(" ")
+    has_quotes = '"' in body
+    # Arrow is quick, but does not take ragged rows or see a quote that follows a space.
+    if not has_quotes or layout.delimiter == " " or f'{layout.delimiter} "' not in body:
+        with suppress(pa.ArrowInvalid):
+            table = _parse_even(body, names, layout.delimiter, has_quotes)
+            # Fewer rows than lines may mean a quote that is never closed.
+            if not has_quotes or len(table) == body.count("\n"):
+                return table
+    rows = _evened_rows(place, body, layout, lines_above)
+    columns = [[row[index] or None for row in rows] for index in range(len(names))]
     return pa.table([pa.array(cells, pa.string()) for cells in columns], names)
 
 
-def _evened_rows(path: Path, body: str, layout: Layout) -> list[list[str]]:
+def _parse_even(body: str, names: list[str], delimiter: str, has_quotes: bool) -> pa.Table:
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(body.encode()),
+        pyarrow.csv.ReadOptions(column_names=names),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=len(names) > 1,
+        ),
+    )
+
+
+def _evened_rows(place: str, body: str, layout: Layout, lines_above: int) -> list[list[str]]:
     """Even out rows that lack or add nothing but empty cells and remarks at their ends."""
-    width, rows = len(layout.names), []
-    reader = csv.reader(io.StringIO(body), delimiter=layout.delimiter, skipinitialspace=True)
-    for row in reader:
-        is_odd = len(row) < layout.least_width or any(cell.strip() for cell in row[width:])
-        if is_odd and any(cell.strip() for cell in row):
-            raise ValueError(
-                f"{path}, line {layout.first_line + reader.line_num}: {len(row)} cell(s) where the "
-                f"table has {width}; correct or remove the line, or if the file is truncated, "
-                "export it again"
-            )
-        rows.append(row + [""] * (width - len(row)))
+    width, rows, line = len(layout.names), [], lines_above + 1
+    reader = csv.reader(
+        io.StringIO(body), delimiter=layout.delimiter, skipinitialspace=True, strict=True
+    )
+    try:
+        for row in reader:
+            is_odd = len(row) < layout.least_width or any(cell.strip() for cell in row[width:])
+            if is_odd and any(cell.strip() for cell in row):
+                raise ValueError(
+                    f"{place} {line}: {len(row)} cell(s) where the table has {width}; correct or "
+                    "remove the line, or if the file is truncated, export it again"
+                )
+            rows.append(row + [""] * (width - len(row)))
+            line = lines_above + reader.line_num + 1
+    except csv.Error:
+        raise ValueError(
+            f"{place} {line}: a quote does not close at the end of its cell; close or remove it"
+        ) from None
     return rows
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tapwise.files.recording import Array, Signals
+from tapwise.files.formats import write_recording
+from tapwise.files.recording import Array, Recording, Signals
 from tapwise.files.selection import Wanted, pick
 from tapwise.jobs.run import FileRun, Progress, keywords
 from tapwise.report.summary import Summary
@@ -69,7 +70,8 @@ def beamform_files(
             )
         if not (output or report):
             run.summary.notes.append("Nothing was written; add -o FILE to keep the result.")
-        run.write_new(output, {"clean": result.clean})
+        if output:
+            _write_clean(run, output, result.clean, x.recording)
         if report:
             marks = "".join(f", {name}={_code(given)}" for name, given in spans.items())
             options = keywords(frame=frame, hop=hop, reference_channel=reference, memory=memory)
@@ -81,6 +83,14 @@ def beamform_files(
                 sounds={"Before": result.reference, "After": result.clean},
             )
     return run.summary
+
+
+def _write_clean(run: FileRun, path: Path, clean: Array, source: Recording) -> None:
+    """Write the one new channel, at the bit depth of an audio source."""
+    run.tell(f"Writing {path.name}")
+    recording = Recording.of(source.path, {"clean": clean}, run.rate)
+    vars(recording).update(subtype=getattr(source, "subtype", "FLOAT"))
+    run.summary.notes += write_recording(path, recording, run)
 
 
 def _spans(option: str, texts: str | Sequence[str], samples: int, rate: float) -> list[range]:

@@ -119,6 +119,7 @@ class FileRun(Outputs):
         stated = _checked("--reference-rate", reference_rate)
         if stated and not self.rate:
             raise ValueError(f"--reference-rate needs the rate of {path} too; give --rate")
+        self.rate = self.summary.rate = self.rate or other.rate
         if stated is None and self.rate and other.rate != own.rate:
             stated = other.rate
         self.reference_rate = None if stated == self.rate else stated
