@@ -1,0 +1,155 @@
+"""The sparse model: a linear part plus Gaussian atoms of several widths."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.blas import dtrsm
+
+from tapwise.core.signals import Array
+
+# Smaller exponents change nothing and would lead to denormal numbers, which are slow.
+LEAST_EXPONENT = -60.0
+# A block of this many numbers stays in the processor's cache.
+_BLOCK_NUMBERS = 2**16
+
+
+def row_blocks(rows: int, columns: int, least: int = 64) -> Iterator[slice]:
+    """Cut `rows` into slices small enough for a matrix of `columns` to stay in the cache."""
+    size = max(least, _BLOCK_NUMBERS // max(columns, 1))
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def exponents(points: Array, centres: Array, sharpness: Array | float = 1.0) -> Array:
+    """``−sharpness · |point − centre|² / 2`` for every pair, in one matrix product."""
+    left = np.column_stack([points, np.einsum("ij,ij->i", points, points), np.ones(len(points))])
+    halves = np.full(len(centres), -0.5)
+    right = np.vstack([centres.T, halves, halves * np.einsum("ij,ij->i", centres, centres)])
+    return left @ (right * sharpness)
+
+
+def gaussians(points: Array, centres: Array, sharpness: Array | float = 1.0) -> Array:
+    """The value of each atom at each point."""
+    values = exponents(points, centres, sharpness)
+    return np.exp(np.clip(values, LEAST_EXPONENT, 0.0, out=values), out=values)
+
+
+def divide_by_upper(rows: Array, upper: Array) -> Array:
+    """``rows @ inv(upper)`` for an upper triangular matrix."""
+    return dtrsm(1.0, upper.T, rows.T, lower=1).T if rows.size else rows
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The functions that a model sums: 1, then ``z @ directions``, then the atoms.
+
+    With ``z = (x − origin) · scales``, atom j is ``exp(−sharpness[j] · |z − centre_j|² / 2)``.
+    """
+
+    origin: Array
+    scales: Array
+    directions: Array
+    support: Array
+    """The centres, as the rows of the data that they are."""
+    sharpness: Array
+
+    def __len__(self) -> int:
+        return self.linear_count + len(self.support)
+
+    @property
+    def linear_count(self) -> int:
+        """How many terms come before the atoms."""
+        return 1 + self.directions.shape[1]
+
+    @property
+    def widths(self) -> Array:
+        """The width of each atom along each feature; infinite along one that is not used."""
+        with np.errstate(divide="ignore"):
+            return 1 / np.outer(np.sqrt(self.sharpness), self.scales)
+
+    def scaled(self, x: Array) -> Array:
+        """The rows of `x` in the units in which the widest atom has a width of 1."""
+        return (x - self.origin) * self.scales
+
+    def at(self, x: Array) -> Array:
+        """Every term at every row."""
+        z = self.scaled(x)
+        atoms = gaussians(z, self.scaled(self.support), self.sharpness)
+        return np.column_stack([np.ones(len(z)), z @ self.directions, atoms])
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A fitted model of one target, or of several in the same units."""
+
+    terms: Terms
+    coefficients: Array
+    """A row for each term and a column for each target."""
+    factor: Array
+    """The upper Cholesky factor of the penalized Gram matrix of the terms."""
+    noise: float
+    """The standard deviation of the noise."""
+
+    @classmethod
+    def solve(cls, terms: Terms, factor: Array, projections: Array, noise: float) -> Self:
+        """The model of the first terms, given the targets' `projections` on their basis."""
+        size = len(projections)
+        atoms = size - terms.linear_count
+        kept = replace(terms, support=terms.support[:atoms], sharpness=terms.sharpness[:atoms])
+        factor = factor[:size, :size].copy()
+        return cls(kept, solve_triangular(factor, projections), factor, noise)
+
+    @property
+    def slopes(self) -> Array:
+        """The linear part, as weights on the scaled rows."""
+        return self.terms.directions @ self.coefficients[1 : self.terms.linear_count]
+
+    @property
+    def atom_weights(self) -> Array:
+        """The coefficients of the atoms."""
+        return self.coefficients[self.terms.linear_count :]
+
+    def predict(self, x: Array) -> Array:
+        """The fitted function at each row, with a column for each target."""
+        terms, slopes, weights = self.terms, self.slopes, self.atom_weights
+        centres = terms.scaled(terms.support)
+        mean = np.empty((len(x), weights.shape[1]))
+        for block in row_blocks(len(x), max(centres.shape), least=256):
+            z = terms.scaled(x[block])
+            mean[block] = z @ slopes + gaussians(z, centres, terms.sharpness) @ weights
+        return mean + self.coefficients[0]
+
+    def std(self, x: Array) -> Array:
+        """The standard deviation of a new observation at each row."""
+        spread = np.empty(len(x))
+        for block in row_blocks(len(x), len(self.terms), least=1024):
+            whitened = divide_by_upper(self.terms.at(x[block]), self.factor)
+            spread[block] = np.einsum("ij,ij->i", whitened, whitened)
+        return self.noise * np.sqrt(1 + spread)
+
+    @classmethod
+    def restore(cls, content: dict[str, Any]) -> Self:
+        """Rebuild a saved model, raising ``ValueError`` if its arrays do not belong together."""
+        terms = Terms(**content["terms"])
+        model = cls(terms, content["coefficients"], content["factor"], float(content["noise"]))
+        atoms, features = terms.support.shape
+        expected = [
+            (terms.origin, (features,)),
+            (terms.scales, (features,)),
+            (terms.directions, (features, terms.linear_count - 1)),
+            (terms.support, (atoms, features)),
+            (terms.sharpness, (atoms,)),
+            (model.coefficients, (len(terms), model.coefficients.shape[1])),
+            (model.factor, (len(terms), len(terms))),
+        ]
+        for array, shape in expected:
+            check_stored(array, shape)
+        return model
+
+
+def check_stored(array: Array, shape: tuple[int, ...]) -> None:
+    """Raise ``ValueError`` unless an array from a file holds finite numbers in this shape."""
+    if array.shape != shape or array.dtype != np.float64 or not np.isfinite(array).all():
+        raise ValueError(f"an array of shape {array.shape} is not {shape} finite numbers")

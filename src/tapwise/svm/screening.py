@@ -1,0 +1,83 @@
+"""What ordinary data needs before a least-squares fit: units, copied rows and outliers."""
+
+import numpy as np
+
+from tapwise.core.signals import Array
+
+_TAIL = 0.01
+# A table of so few distinct rows, each seen so often, is the whole population and not copies.
+_FEW_ROWS, _OFTEN = 64, 5
+_NEARLY_ALWAYS = 0.9
+_OUTLIER_DEVIATIONS = 6.0
+_MEDIAN_TO_STD = 1.4826
+_NEIGHBOURS = 10
+_MOST_OUTLIERS = 0.15
+_HARMFUL_SHARE = 0.1
+
+
+def standard_units(x: Array) -> tuple[Array, Array]:
+    """The origin and the factor that standardize each column, unmoved by a few wild values.
+
+    The factor of a constant column is 0.
+    """
+    ordered = np.sort(x, axis=0)
+    cut = int(np.ceil(_TAIL * len(x))) if len(x) > _NEIGHBOURS else 0
+    low, middle, high = ordered[cut], ordered[len(x) // 2], ordered[-1 - cut]
+    margin = np.where(high > low, high - low, np.inf)
+    offsets = np.clip(x, low - margin, high + margin) - middle
+    peak = abs(offsets).max(axis=0)
+    varies = peak > 4 * np.finfo(float).eps * abs(middle) + np.finfo(float).tiny
+    offsets /= np.where(varies, peak, 1.0)  # so that squaring neither overflows nor underflows
+    spread = np.where(varies, offsets.std(axis=0) * peak, np.inf)
+    return middle + offsets.mean(axis=0) * peak, 1 / spread
+
+
+def without_copies(x: Array, y: Array) -> Array:
+    """The indices of the rows that are left when copied rows count once.
+
+    A row with a copy would validate itself. But rows also recur by nature, as with categorical
+    features, and then their counts are information. Those are told by their targets, which do
+    not always agree.
+    """
+    everything = np.arange(len(x))
+    first, group, counts = _distinct(x)
+    if len(first) == len(x) or len(first) <= min(_FEW_ROWS, len(x) / _OFTEN):
+        return everything
+    _, target, target_counts = _distinct(y)
+    differs = target != target[first[group]]
+    by_chance = 1 - np.sum((target_counts / len(y)) ** 2)
+    if differs.sum() > (1 - _NEARLY_ALWAYS) * by_chance * (len(x) - len(first)):
+        return everything
+    mixed = np.bincount(group[differs], minlength=len(counts)) > 0
+    return np.flatnonzero(mixed[group] | (first[group] == everything))
+
+
+def _distinct(rows: Array) -> tuple[Array, Array, Array]:
+    """The first of each set of equal rows, the set of each row, and the size of each set."""
+    keys = np.zeros(len(rows), np.uint64)
+    for column in rows.T:  # a hash, as sorting whole rows is ten times slower
+        keys ^= (column + 0.0).view(np.uint64)
+        keys ^= keys >> np.uint64(32)
+        keys *= np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(29)
+    _, first, group, counts = np.unique(keys, True, True, True)
+    return first, group, counts
+
+
+def outliers(z: Array, surprise: Array) -> Array:
+    """The rows whose studentized residual, `surprise`, stands out far and alone.
+
+    Where the function is rough or the noise is strong, a row's neighbours in `z` are surprising
+    too, and it stays. Outliers too mild to harm the fit stay as well.
+    """
+    threshold = _OUTLIER_DEVIATIONS * _MEDIAN_TO_STD
+    suspects = np.flatnonzero(surprise > threshold * np.median(surprise))
+    lonely = []
+    for row in suspects if len(z) > _NEIGHBOURS + 1 else ():
+        distances = np.sum((z - z[row]) ** 2, axis=1)
+        distances[row] = np.inf
+        around = surprise[np.argpartition(distances, _NEIGHBOURS)[:_NEIGHBOURS]]
+        if surprise[row] > _OUTLIER_DEVIATIONS * np.sort(around)[-3]:
+            lonely.append(row)
+    harmful = np.sum(surprise[lonely] ** 2) > _HARMFUL_SHARE * np.sum(surprise**2)
+    return np.array(lonely if harmful and len(lonely) <= _MOST_OUTLIERS * len(z) else [], np.intp)
