@@ -1,3 +1,4 @@
+from .csp import CSP as CSP
 from .neural_rule import NeuralRun as NeuralRun
 from .neural_rule import neural_eigenvectors as neural_eigenvectors
 from .tracker import EigenTrack as EigenTrack

@@ -197,8 +197,8 @@ class EigenTracker(Saveable):
         """Whether both streams have given data; an array if there is a batch."""
         if not self._shape:
             return False
-        counts = self._pencil.counts
-        return (counts[:, [IN_TOP, IN_BOTTOM]] > 0).all(axis=1).reshape(self._shape[:-1])[()]
+        counts = self._pencil.counts.reshape(*self._shape[:-1], -1)
+        return (counts[..., IN_TOP] > 0) & (counts[..., IN_BOTTOM] > 0)
 
     def transform(self, block: ArrayLike) -> Array:
         """Return ``v^H x`` for each sample x, ``(n, *batch, components)``. No mean is removed."""
@@ -212,7 +212,7 @@ class EigenTracker(Saveable):
     def reset(self) -> None:
         """Forget everything but the settings."""
         self._shape: tuple[int, ...] = ()
-        self._dtype = _DTYPES["float32"]
+        self._dtype: np.dtype[Any] = _DTYPES["float32"]
 
     @property
     def components(self) -> int:
@@ -377,7 +377,7 @@ class EigenTracker(Saveable):
         """An array of `Solutions`, with the axes and the precision that callers know."""
         by_time = array.swapaxes(0, 1).reshape(array.shape[1], *self._shape[:-1], *array.shape[2:])
         if array.ndim == 3:
-            return by_time.astype(np.finfo(self._dtype).dtype, copy=False)
+            return by_time.astype(self._dtype.char.lower(), copy=False)
         return by_time.mT.astype(self._dtype, copy=False)
 
     # Saving.
@@ -412,4 +412,4 @@ def _among(arrays: Arrays, group: slice) -> Arrays:
     """Views of the rows of a group of problems."""
     if group.start == 0 and group.stop >= len(arrays[0]):
         return arrays
-    return arrays._make(array[group] for array in arrays)
+    return type(arrays)(*(array[group] for array in arrays))

@@ -1,0 +1,171 @@
+import numpy as np
+import pytest
+from scipy.signal import ShortTimeFFT
+
+import tapwise as tw
+from tapwise.synthetic.arrays import RATE, Scene, array_scene
+from tapwise.synthetic.noises import coloured, white
+from tapwise.synthetic.rooms import talker
+from tapwise.tasks.frames import Frames
+
+
+@pytest.fixture(scope="module")
+def scene():
+    return array_scene(3.5, 0, microphones=3)
+
+
+@pytest.fixture(scope="module")
+def result(scene):
+    return tw.beamform(scene.channels, RATE, noise=scene.time < 1.5)
+
+
+def error_db(clean, scene, start, stop, channel=0):
+    """The error against the target at a microphone, relative to that microphone's own."""
+    span = slice(round(start * RATE), round(stop * RATE))
+    error = clean[span] - scene.target[span, channel]
+    return 10 * np.log10(np.nanmean(abs(error) ** 2) / np.var(scene.rest[span, channel]))
+
+
+@pytest.mark.parametrize(("frame", "hop", "count"), [(64, 16, 640), (63, 20, 501), (64, 32, 129)])
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_frames_are_scipys_and_add_up_to_the_signal(frame, hop, count, is_complex):
+    x = white((count, 2), 0, is_complex=is_complex)
+    mode = "twosided" if is_complex else "onesided"
+    theirs = ShortTimeFFT.from_window("hann", 1, frame, frame - hop, fft_mode=mode).stft(x[:, 0])
+    frames = Frames(count, frame, hop, is_complex=is_complex)
+    spectra = frames.spectra(x, 0, frames.count, 0)[..., 0]
+    np.testing.assert_allclose(abs(spectra.T), abs(theirs), atol=1e-10)
+    rebuilt = np.zeros(count, x.dtype)
+    frames.add(spectra, 0, rebuilt)
+    np.testing.assert_allclose(rebuilt, x[:, 0], atol=1e-10)
+    assert len(frames.per_sample(frames.mean(x[:, 0].real))) == count
+
+
+def test_recovers_the_target_from_its_first_sample(scene, result):
+    assert result.clean.shape == (len(scene.time),)
+    assert error_db(result.clean, scene, 0, 1.5) < -15
+    assert error_db(result.clean, scene, 1.5, 1.8) < -10
+    assert error_db(result.clean, scene, 1.8, 3.5) < -14
+    assert result.reduction_db == pytest.approx(-error_db(result.clean, scene, 0, 1.45), abs=1)
+    assert not result.pauses.any()
+    assert result.model.vectors.shape == (513, 3, 1)
+    assert repr(result).startswith("Beamforming(56,000 samples of 3 channels, reduction_db=")
+
+
+def test_apply_splits_the_output_into_its_parts(scene, result):
+    target, rest = result.apply(scene.target), result.apply(scene.rest)
+    np.testing.assert_allclose(target + rest, result.clean, atol=1e-9)
+    assert scene.gain_db(target, rest, 1.5, 3.5) > 15
+    with pytest.raises(ValueError, match="like the recording"):
+        result.apply(scene.target[1:])
+
+
+def test_the_target_keeps_the_gain_and_phase_of_the_reference(scene):
+    gains = np.array([1, 1, -20])
+    louder = Scene(scene.target * gains, scene.rest * gains)
+    clean = tw.beamform(louder.channels, RATE, noise=scene.time < 1.5, reference_channel=2).clean
+    assert error_db(clean, louder, 1.5, 3.5, channel=2) < -13
+
+
+def test_noise_may_be_marked_at_the_end(scene):
+    backwards = Scene(scene.target[::-1], scene.rest[::-1])
+    clean = tw.beamform(backwards.channels, RATE, noise=scene.time > 2).clean
+    assert error_db(clean, backwards, 0, 2) < -13
+
+
+def test_follows_an_interferer_with_marked_cells():
+    moving = array_scene(8, 1, start=0, interferer=(130, 250), microphones=4)
+    clean = tw.beamform(moving.channels, RATE, **moving.masks()).clean
+    assert error_db(clean, moving, 1, 3.5) < -15
+    assert error_db(clean, moving, 6, 8) < -15
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_follows_an_interferer_that_moves_away_from_the_marks(order):
+    moving = array_scene(12, 2, source=talker(12, RATE, 3), interferer=(130, 250), microphones=4)
+    channels, noise = moving.channels[::order], (moving.time < 1.5)[::order]
+    followed = tw.beamform(channels, RATE, noise=noise)
+    assert error_db(followed.clean[::order], moving, 8, 11) < -7
+    assert moving.time[followed.pauses[::order]].min() > 5.5
+    assert "followed" in repr(followed)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"source": talker(9, RATE, 4), "target": (20, 300)},
+        {"source": coloured(9 * RATE, 5), "start": 4.5},
+    ],
+    ids=["a second talker", "a steady target that starts late"],
+)
+def test_a_new_target_is_not_taken_for_noise(settings):
+    changing = array_scene(9, 6, microphones=4, **settings)
+    result = tw.beamform(changing.channels, RATE, noise=changing.time < 1.5)
+    assert not result.pauses.any()
+    assert error_db(result.clean, changing, 6, 9) < -10
+
+
+@pytest.mark.parametrize("gain", [1e-9, 1e9])
+def test_units_and_offsets_pass_through(scene, result, gain):
+    moved = tw.beamform(
+        gain * (scene.channels + np.array([50, -7, 3])), RATE, noise=scene.time < 1.5
+    )
+    np.testing.assert_allclose(moved.clean / gain - 50, result.clean, atol=1e-6)
+
+
+def test_dead_duplicate_and_missing_channels_do_no_harm(scene, result):
+    x = scene.channels
+    extra = np.column_stack([x, 0 * x[:, 0], x[:, 1], np.nan * x[:, 0]]).astype(np.float32)
+    clean = tw.beamform(extra, RATE, noise=scene.time < 1.5).clean
+    assert clean.dtype == np.float32
+    np.testing.assert_allclose(clean, result.clean, atol=1e-3)
+
+
+def test_gaps_and_silence_stay_and_spoil_nothing_else(scene, result):
+    x = scene.channels
+    x[100::3000, 1] = x[30_000:31_000, 2] = np.nan
+    x[8000:12_000] = 0
+    clean = tw.beamform(x, RATE, noise=scene.time < 1.5).clean
+    np.testing.assert_array_equal(np.isnan(clean), np.isnan(x).any(axis=1))
+    assert not clean[8000:12_000].any()
+    assert error_db(clean, scene, 1.5, 3.5) < error_db(result.clean, scene, 1.5, 3.5) + 1
+
+
+def test_complex_channels_are_beamformed():
+    sources = white((12_000, 2), 0, is_complex=True)
+    sources[:4000, 0] = 0
+    steering = np.exp(1j * np.outer([0.4, -1.3], np.arange(4)))
+    x = sources @ steering + 0.01 * white((12_000, 4), 1, is_complex=True)
+    result = tw.beamform(x, 1e4, noise=np.arange(12_000) < 4000, frame=32, hop=16)
+    assert np.mean(abs(result.clean - sources[:, 0]) ** 2) < 0.01
+    assert result.plot().axes[0].get_ylim() == (-5e3, 5e3)
+
+
+def test_the_plot_shows_the_drop_in_level(result):
+    before, after = (axes.images[0].get_array() for axes in result.plot().axes[:2])
+    assert (before - after)[:, :400].mean() > 8
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: {"channels": x[:, 0]}, "at least 2 channels"),
+        (lambda x: {"channels": x.T}, "transpose"),
+        (lambda x: {"channels": x[:900], "noise": np.ones(900)}, "shorten the frame"),
+        (lambda x: {"channels": x * [0, 1, 1]}, "reference channel is silent"),
+        (lambda x: {"channels": x + np.inf}, "inf"),
+        (lambda x: {"noise": (0, 1.5)}, r"each sample, shape \(56000,\)"),
+        (lambda x: {"noise": np.ones((222, 513))}, "transpose"),
+        (lambda x: {"noise": np.zeros(len(x))}, "noise alone"),
+        (lambda x: {"noise": np.arange(len(x)) < 50}, "noise alone"),
+        (lambda x: {"noise": np.ones(len(x))}, "the target"),
+        (lambda x: {"target": np.full(len(x), 2)}, "from 0 to 1"),
+        (lambda x: {"hop": 1000}, "at most half"),
+        (lambda x: {"reference_channel": 3}, "at most 2"),
+        (lambda x: {"memory": 0.01}, "memory must be at least"),
+    ],
+)
+def test_bad_input_is_named(scene, change, message):
+    arguments = {"channels": scene.channels, "rate": RATE, "noise": scene.time < 1.5}
+    with pytest.raises(ValueError, match=message):
+        tw.beamform(**arguments | change(scene.channels))
