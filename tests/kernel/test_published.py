@@ -5,10 +5,11 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import tapwise as tw
-from benchmarks.kernel_filters import filters
+from benchmarks.kernel_filters import filters, stream
 from benchmarks.peers.kernel_numpy import oracle
+from experiments import sc_mkapa
 from tapwise.synthetic.noises import white
-from tapwise.synthetic.series import switching_channel
+from tapwise.synthetic.series import mackey_glass, switching_channel
 
 KINDS = [type(f) for f in filters()]
 SECOND_ORDER = [tw.KRLS, tw.SlidingKRLS, tw.BudgetKRLS, tw.KRLST]
@@ -153,6 +154,24 @@ def test_scmkapa_records_a_kernel_that_moves_within_bounds():
     assert np.ptp(ratios[:, 0]) > 0.05 and np.ptp(history["mixture"][:, 0]) > 0.05
     assert history["mixture"].min() >= 0 and history["size"].max() == 50
     np.testing.assert_allclose(history["mixture"].sum(axis=1), 1)
+
+
+def test_scmkapa_is_sparse_and_recovers_first_in_its_papers_experiments():
+    def level(errors):
+        return 10 * np.log10(np.mean(errors**2))
+
+    errors, sizes = sc_mkapa.repeat(sc_mkapa.cancel_noise, "SC-MKAPA", 5, 2)
+    assert level(errors[:, -500:]) < -55 and sizes.mean() < 50
+    ours, klms = (sc_mkapa.repeat(sc_mkapa.equalize, m, 10)[0] for m in ("SC-MKAPA", "KLMS"))
+    assert level(ours[:, -500:]) < -7.5 and level(ours[:, 500:600]) < level(klms[:, 500:600]) - 1
+    series = mackey_glass(1200)
+    powers, sizes = sc_mkapa.repeat(sc_mkapa.forecast, "SC-MKAPA", 20, series - series.mean())
+    assert level(np.sqrt(powers[:, -1])) < -19 and sizes.mean() < 30
+
+
+def test_scmkapa_does_not_decay_with_a_full_dictionary():
+    errors = tw.SCMKAPA(1, budget=50).adapt(*stream(400_000, inputs=2)).error.reshape(8, -1)
+    assert errors.var(axis=1)[1:].max() < 1.2 * errors[0].var()
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ Kernels are real, so only targets and coefficients can be complex. Such a vector
 row of real parts and, for complex signals, one of imaginary parts. One compiled loop then serves
 both kinds of signal, and real ones do not pay for it.
 
-The matrix routines work in whole cache lines, which makes them half as fast again. So the rows of
-their matrices and their vectors need room for `padded(size)` finite entries.
+The matrix routines work in whole cache lines, which is up to twice as fast. So the rows of their
+matrices, and their vectors, need room for `padded(size)` finite entries.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """What kernel filters add to the contract: a dictionary of centres."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ class KernelFilter(Filter[State]):
     side. The kernel ``κ`` is real: it takes a complex regressor as a real one of twice the size.
     """
 
-    _sampled: tuple[str, ...] = ("size",)  # type: ignore[misc]
+    _sampled: ClassVar[tuple[str, ...]] = ("size",)
 
     @abstractmethod
     def _centres(self, state: State) -> Array:

@@ -83,11 +83,11 @@ class KAP(WindowFilter[_Coherent]):
         self, state: _Coherent, line: Array, stride: int, d: Array, output: Array, trace: Array
     ) -> None:
         state.size, state.learned = _adapt(
-            *(state.centres, state.coefficients, state.regressors, state.targets),
-            *(state.rows, state.gram, state.size, state.learned),
-            *(self._rate, self.step, self.coherence, self.ridge),
-            *(line, stride, d, output, trace),
-        )
+            state.centres, state.coefficients, state.regressors, state.targets,
+            state.rows, state.gram, state.size, state.learned,
+            self._rate, self.step, self.coherence, self.ridge,
+            line, stride, d, output, trace,
+        )  # fmt: skip
 
 
 class KNLMS(KAP):

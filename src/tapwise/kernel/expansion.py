@@ -48,7 +48,7 @@ class ExpansionFilter(KernelFilter[State]):
     complex128 targets and outputs, so it is compiled only once.
     """
 
-    _sampled: tuple[str, ...] = ()
+    _sampled: ClassVar[tuple[str, ...]] = ()
     _traced: ClassVar[dict[str, type]] = {"size": int}
 
     # The setting to blame for a blow-up, and a value of it that works.
@@ -156,7 +156,7 @@ def zeros(rows: int, columns: int) -> Array:
 
 def _made_complex(state: State, template: State) -> State:
     """A real state with the imaginary parts of a new complex one."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for entry in dataclasses.fields(state):
         if entry.metadata.get("split"):
             real, new = getattr(state, entry.name), getattr(template, entry.name)

@@ -87,9 +87,9 @@ class RandomFourierLMS(ExpansionFilter[_Waves]):
         self, state: _Waves, line: Array, stride: int, d: Array, output: Array, trace: Array
     ) -> None:
         _adapt(
-            *(state.centres, state.phases, state.coefficients, self.step),
-            *(line, stride, d, output, trace),
-        )
+            state.centres, state.phases, state.coefficients, self.step,
+            line, stride, d, output, trace,
+        )  # fmt: skip
 
     def _evaluate(self, state: _Waves, line: Array, stride: int, output: Array) -> None:
         self._loop(state, line, stride, np.full_like(output, np.nan), output, NO_TRACE)

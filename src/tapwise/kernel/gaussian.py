@@ -31,7 +31,7 @@ def exp_minus(x: float) -> float:
     for coefficient in _SERIES:
         value = value * fraction + coefficient
     bits = np.int64((np.int32(whole) + _EXPONENT_BIAS) << _MANTISSA_BITS)
-    return value * bits.view(np.float64) if x < NEGLIGIBLE else 0.0  # type: ignore[return-value]
+    return value * bits.view(np.float64) if x < NEGLIGIBLE else 0.0
 
 
 @part

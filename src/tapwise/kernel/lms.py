@@ -86,10 +86,10 @@ class KLMS(ExpansionFilter[_Growing]):
             coefficients[:, : state.size] = state.coefficients[:, : state.size]
             state.centres, state.coefficients = centres, coefficients
         state.size = _adapt(
-            *(state.centres, state.coefficients, state.size),
-            *(self._rate, self.step, -1.0, 0.0),
-            *(line, stride, d, output, trace),
-        )
+            state.centres, state.coefficients, state.size,
+            self._rate, self.step, -1.0, 0.0,
+            line, stride, d, output, trace,
+        )  # fmt: skip
 
     def learn(self, d: Any) -> Any:
         """Learn the target of the sample just pushed, and return the error."""
@@ -175,10 +175,10 @@ class QKLMS(ExpansionFilter[Expansion]):
     ) -> None:
         radius = _RADIUS * self._width(self._channels) if self.radius is None else self.radius
         state.size = _adapt(
-            *(state.centres, state.coefficients, state.size),
-            *(self._rate, self.step, radius * radius, self._error_rate),
-            *(line, stride, d, output, trace),
-        )
+            state.centres, state.coefficients, state.size,
+            self._rate, self.step, radius * radius, self._error_rate,
+            line, stride, d, output, trace,
+        )  # fmt: skip
 
 
 class KMCC(QKLMS):
@@ -236,7 +236,7 @@ def _adapt(
     trace: Array,
 ) -> int:
     """Return the new size. A negative `squared_radius` turns quantization off."""
-    room = centres.shape[1]
+    room = min(centres.shape[1], padded(size + len(d)))
     distances, kernels = aligned_zeros(room), aligned_zeros(room)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]

@@ -32,11 +32,11 @@ class _NoveltyFilter(MultiscaleFilter[Owned]):
         self, state: Owned, line: Array, stride: int, d: Array, output: Array, trace: Array
     ) -> None:
         state.size, state.learned = _adapt(
-            *(state.centres, state.coefficients, state.regressors, state.targets, state.rows),
-            *(state.owners, state.size, state.learned),
-            *(self._fixed_rates(), self.step, self.ridge, self.radius, self.tolerance),
-            *(line, stride, d, output, trace),
-        )
+            state.centres, state.coefficients, state.regressors, state.targets, state.rows,
+            state.owners, state.size, state.learned,
+            self._fixed_rates(), self.step, self.ridge, self.radius, self.tolerance,
+            line, stride, d, output, trace,
+        )  # fmt: skip
 
 
 class KAPA(_NoveltyFilter):
@@ -152,11 +152,8 @@ def _adapt(
     trace: Array,
 ) -> tuple[int, int]:
     budget, order = centres.shape[1], len(owners)
-    distances, kernels, mixture = (
-        aligned_zeros(max(budget, order)),
-        aligned_zeros(max(budget, order)),
-        np.empty(len(rates)),
-    )
+    room = max(min(budget, size + len(d)), order)
+    distances, kernels, mixture = aligned_zeros(room), aligned_zeros(room), np.empty(len(rates))
     for scale in range(len(rates)):
         mixture[scale] = 1.0
     for n in range(len(d)):
@@ -181,18 +178,9 @@ def _adapt(
                     set_column(rows[:filled], owner, kernels)
                 owners[newest] = owner
                 train_owners(
-                    centres,
-                    coefficients,
-                    size,
-                    rows,
-                    targets,
-                    owners,
-                    filled,
-                    rates,
-                    mixture,
-                    step,
-                    ridge,
-                )
+                    centres, coefficients, size, rows, targets, owners, filled,
+                    rates, mixture, step, ridge,
+                )  # fmt: skip
         if len(trace):
             trace[n, 0] = size
     return size, learned

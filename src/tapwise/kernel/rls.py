@@ -88,10 +88,10 @@ class KRLS(BasisFilter[_LeastSquares]):
         self, state: _LeastSquares, line: Array, stride: int, d: Array, output: Array, trace: Array
     ) -> None:
         state.size = _adapt_projecting(
-            *(state.centres, state.coefficients, state.weights, state.root, state.covariance),
-            *(state.size, self.budget, self._rate, self.threshold),
-            *(line, stride, d, output, trace),
-        )
+            state.centres, state.coefficients, state.weights, state.root, state.covariance,
+            state.size, self.budget, self._rate, self.threshold,
+            line, stride, d, output, trace,
+        )  # fmt: skip
 
 
 class _RidgeFilter(BasisFilter[Any]):
@@ -107,10 +107,10 @@ class _RidgeFilter(BasisFilter[Any]):
 
     def _regress(self, state: Basis, oldest: int, *block: Any) -> int:
         state.size, oldest = _adapt_ridge(
-            *(state.centres, state.coefficients, state.weights, state.root),
-            *(state.size, oldest, self.budget, self._rate, self.ridge),
+            state.centres, state.coefficients, state.weights, state.root,
+            state.size, oldest, self.budget, self._rate, self.ridge,
             *block,
-        )
+        )  # fmt: skip
         return oldest
 
 

@@ -82,7 +82,8 @@ class SCMKAPA(MultiscaleFilter[_Surprised]):
         The mixture starts wholly on the first. By default they are the paper's
         ``(0.71, 1, 0.22)`` times ``√(taps · channels)``, which suits signals of unit power.
     kernel_step
-        0 fixes the kernel. Its effect grows with the power of ``d``.
+        0 fixes the kernel. Its effect grows with the power of ``d``, up to the step that would
+        remove the whole error.
     budget
         The most centres, above `order`. Beyond it, a centre is merged into its nearest neighbour,
         wherever that changes the filter least.
@@ -142,16 +143,14 @@ class SCMKAPA(MultiscaleFilter[_Surprised]):
     def _loop(
         self, state: _Surprised, line: Array, stride: int, d: Array, output: Array, trace: Array
     ) -> None:
-        (state.size, state.learned, state.error_power, state.target_power, state.mean_surprise) = (
-            _adapt(
-                *(state.centres, state.coefficients, state.regressors, state.targets, state.rows),
-                *(state.owners, state.spacings, state.first_rates, state.rates, state.mixture),
-                *(state.size, state.learned),
-                *(state.error_power, state.target_power, state.mean_surprise),
-                *(self.step, self.kernel_step, self.ridge),
-                *(line, stride, d, output, trace),
-            )
-        )
+        state.size, state.learned, *levels = _adapt(
+            state.centres, state.coefficients, state.regressors, state.targets, state.rows,
+            state.owners, state.spacings, state.first_rates, state.rates, state.mixture,
+            state.size, state.learned, state.error_power, state.target_power, state.mean_surprise,
+            self.step, self.kernel_step, self.ridge,
+            line, stride, d, output, trace,
+        )  # fmt: skip
+        state.error_power, state.target_power, state.mean_surprise = levels
 
 
 @part
@@ -301,7 +300,8 @@ def _adapt(
     trace: Array,
 ) -> tuple[int, int, float, float, float]:
     budget, order = centres.shape[1], len(owners)
-    distances, kernels = aligned_zeros(budget), aligned_zeros(budget)
+    room = max(min(budget, size + len(d)), order)
+    distances, kernels = aligned_zeros(room), aligned_zeros(room)
     row_kernels = np.empty(rows.shape)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
@@ -354,16 +354,7 @@ def _adapt(
         for i in range(filled):
             mix(rows[i], size, rates, mixture, row_kernels[i])
         train_owners(  # (30)
-            centres,
-            coefficients,
-            size,
-            row_kernels,
-            targets,
-            owners,
-            filled,
-            rates,
-            mixture,
-            step,
-            ridge,
-        )
+            centres, coefficients, size, row_kernels, targets, owners, filled,
+            rates, mixture, step, ridge,
+        )  # fmt: skip
     return size, learned, error_power, target_power, mean_surprise

@@ -46,7 +46,7 @@ class _Posterior(Basis):
 
 
 class KRLST(BasisFilter[_Posterior]):
-    """Kernel RLS tracker: the most accurate published filter here, with error bars.
+    """Kernel RLS tracker: follows a noisy, changing system on few centres, with error bars.
 
     It holds the mean ``μ`` and covariance ``Σ`` of a Gaussian process at its centres, with
     ``κ(u, c) = exp(−|u − c|² / (2 width²))``. Each sample it forgets towards the prior,
@@ -109,11 +109,11 @@ class KRLST(BasisFilter[_Posterior]):
         self, state: _Posterior, line: Array, stride: int, d: Array, output: Array, trace: Array
     ) -> None:
         state.size, state.power, state.evidence = _adapt(
-            *(state.centres, state.coefficients, state.weights, state.root, state.covariance),
-            *(state.size, state.power, state.evidence),
-            *(self.budget, self._rate, self.forgetting, self.noise, self.jitter),
-            *(line, stride, d, output, trace),
-        )
+            state.centres, state.coefficients, state.weights, state.root, state.covariance,
+            state.size, state.power, state.evidence,
+            self.budget, self._rate, self.forgetting, self.noise, self.jitter,
+            line, stride, d, output, trace,
+        )  # fmt: skip
 
 
 @part
