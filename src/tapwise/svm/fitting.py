@@ -19,8 +19,8 @@ MAX_SUPPORT = 4096
 
 _LEAST_ROWS_FOR_ATOMS = 8
 _OUTLIER_ROUNDS = 4
-# Standardized features are never this large, unless they were left out of the standardizing.
-_WILD = 100.0
+# A row is wild if a standardized feature is this large, and far larger than in most rows.
+_WILD, _WILD_OVER_USUAL = 20.0, 5.0
 _EXACT = 1e-24
 # In the rest of the rows, an outlier is this many times the worst residual of the sample.
 _BEYOND_SAMPLE = 3.0
@@ -51,6 +51,8 @@ class SampleFit:
     """The greedy path through a sample, whose targets were standardized."""
 
     x: Array
+    wild: Array
+    """Marks the rows that have a feature far beyond the rest."""
     linear: Terms
     path: Path
     mean: Array
@@ -95,10 +97,10 @@ def _screened_fit(
 ) -> SampleFit:
     fit = fit_sample(x, y, most, rng)
     for _ in range(_OUTLIER_ROUNDS if robust else 0):
-        wild = screening.outliers(fit.linear.scaled(x), fit.surprise())
-        if fit.is_linear or not len(wild):
+        outliers = screening.outliers(fit.linear.scaled(x), y, fit.surprise(), fit.wild)
+        if fit.is_linear or not len(outliers):
             break
-        x, y = np.delete(x, wild, axis=0), np.delete(y, wild, axis=0)
+        x, y = np.delete(x, outliers, axis=0), np.delete(y, outliers, axis=0)
         fit = fit_sample(x, y, most, rng)
     return fit
 
@@ -112,7 +114,8 @@ def fit_sample(x: Array, y: Array, most: int, rng: np.random.Generator) -> Sampl
     y = (y - mean) / spread
 
     standard = ((x - origin) * factors)[:, factors > 0]
-    tame = abs(standard).max(axis=1, initial=0.0) < _WILD
+    extremes = abs(standard).max(axis=1, initial=0.0)
+    tame = extremes < max(_WILD, _WILD_OVER_USUAL * np.median(extremes))
     slope, is_linear = _linear_fit(standard[tame], y[tame])
     if is_linear:
         prior = Prior(np.ones(len(factors)), 1 / slope, np.ones(len(SHARPNESS)))
@@ -127,7 +130,7 @@ def fit_sample(x: Array, y: Array, most: int, rng: np.random.Generator) -> Sampl
     if not is_linear:
         path.explore(most, rng)
     linear = Terms(origin, factors, directions, x[:0], np.empty(0))
-    return SampleFit(x, linear, path, mean, spread, is_linear)
+    return SampleFit(x, ~tame, linear, path, mean, spread, is_linear)
 
 
 def _linear_fit(x: Array, y: Array) -> tuple[float, bool]:

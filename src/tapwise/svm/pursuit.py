@@ -57,11 +57,13 @@ class Basis:
         """Add columns that have been `split`, and return the new basis vectors."""
         old_rows, old = self.q.shape
         self.q = np.pad(self.q, ((0, len(outside) - old_rows), (0, 0)))
+        q, first = qr(outside, mode="economic", check_finite=False)
         # A second pass removes what rounding left inside.
-        correction, outside = self.split(outside)
-        q, r = qr(outside, mode="economic", check_finite=False)
+        correction, q = self.split(q)
+        q, second = qr(q, mode="economic", check_finite=False)
         self.q = np.hstack([self.q, q])
-        self.r = np.block([[self.r, inside + correction], [np.zeros((len(r), old)), r]])
+        below = np.zeros((len(first), old))
+        self.r = np.block([[self.r, inside + correction @ first], [below, second @ first]])
         return q
 
 
@@ -85,4 +87,15 @@ def ls_omp(columns: Array, targets: Array, count: int) -> tuple[list[int], Array
         basis.extend(inside[:, best], outside[:, best])
         floor[best] = np.inf
         chosen += best
-    return chosen, solve_triangular(basis.r, basis.q.T @ targets)
+    projections = basis.q.T @ targets
+    size = _trustworthy_size(basis.r, projections)
+    return chosen[: size - 1], solve_triangular(basis.r[:size, :size], projections[:size])
+
+
+def _trustworthy_size(r: Array, projections: Array) -> int:
+    """How many columns to keep: huge coefficients lose more to rounding than they gain."""
+    energies = np.sum(projections**2, axis=1)
+    forgone = np.append(np.cumsum(energies[:0:-1])[::-1], 0.0)
+    inverse = solve_triangular(r / np.linalg.norm(r, axis=0), np.eye(len(r)))
+    rounding = np.finfo(float).eps ** 2 * np.cumsum(np.sum(inverse**2, axis=0) * energies)
+    return 1 + int(np.argmin(forgone + rounding))

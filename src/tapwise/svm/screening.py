@@ -1,6 +1,7 @@
 """What ordinary data needs before a least-squares fit: units, copied rows and outliers."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from tapwise.core.signals import Array
 
@@ -12,7 +13,8 @@ _OUTLIER_DEVIATIONS = 6.0
 _MEDIAN_TO_STD = 1.4826
 _NEIGHBOURS = 10
 _MOST_OUTLIERS = 0.15
-_HARMFUL_SHARE = 0.1
+_HARMFUL_SHARE = 0.2
+_LUMP = 0.3
 
 
 def standard_units(x: Array) -> tuple[Array, Array]:
@@ -64,20 +66,36 @@ def _distinct(rows: Array) -> tuple[Array, Array, Array]:
     return first, group, counts
 
 
-def outliers(z: Array, surprise: Array) -> Array:
+def outliers(z: Array, y: Array, surprise: Array, wild: Array) -> Array:
     """The rows whose studentized residual, `surprise`, stands out far and alone.
 
-    Where the function is rough or the noise is strong, a row's neighbours in `z` are surprising
-    too, and it stays. Outliers too mild to harm the fit stay as well.
+    A row stays if its neighbours in `z` are surprising too, as where the function is rough or
+    the noise strong. The farther they are, the less their calm proves, unless the row is marked
+    as having a `wild` feature. Outliers too mild to harm the fit stay as well.
     """
-    threshold = _OUTLIER_DEVIATIONS * _MEDIAN_TO_STD
-    suspects = np.flatnonzero(surprise > threshold * np.median(surprise))
-    lonely = []
-    for row in suspects if len(z) > _NEIGHBOURS + 1 else ():
-        distances = np.sum((z - z[row]) ** 2, axis=1)
-        distances[row] = np.inf
-        around = surprise[np.argpartition(distances, _NEIGHBOURS)[:_NEIGHBOURS]]
-        if surprise[row] > _OUTLIER_DEVIATIONS * np.sort(around)[-3]:
-            lonely.append(row)
-    harmful = np.sum(surprise[lonely] ** 2) > _HARMFUL_SHARE * np.sum(surprise**2)
-    return np.array(lonely if harmful and len(lonely) <= _MOST_OUTLIERS * len(z) else [], np.intp)
+    if len(z) <= _NEIGHBOURS + 1:
+        return np.empty(0, np.intp)
+    # Where one value is common, as in counts or labels, it is normal for the rest to be far off.
+    is_lumpy = _distinct(y)[2].max() > _LUMP * len(y)
+    usual = np.sort(surprise)[-3] if is_lumpy else _MEDIAN_TO_STD * np.median(surprise)
+    suspects = np.flatnonzero(surprise > _OUTLIER_DEVIATIONS * usual)
+    least_harm = _HARMFUL_SHARE * np.sum(surprise**2)
+    if np.sum(surprise[suspects] ** 2) <= least_harm:
+        return suspects[:0]
+
+    usual_reach = np.median(_neighbours(z, np.arange(0, len(z), 1 + len(z) // 64))[1])
+    around, reach = _neighbours(z, suspects)
+    remoteness = np.where(wild[suspects] | (reach <= usual_reach), 1, reach / (usual_reach or 1))
+    calm = np.sort(surprise[around], axis=1)[:, -3]
+    lonely = suspects[surprise[suspects] > _OUTLIER_DEVIATIONS * calm * remoteness]
+    if np.sum(surprise[lonely] ** 2) <= least_harm or len(lonely) > _MOST_OUTLIERS * len(z):
+        return lonely[:0]
+    return lonely
+
+
+def _neighbours(z: Array, rows: Array) -> tuple[Array, Array]:
+    """The nearest other rows to each of `rows`, and the distance to the third of them."""
+    distances = cdist(z[rows], z)
+    distances[np.arange(len(rows)), rows] = np.inf
+    nearest = np.argpartition(distances, (2, _NEIGHBOURS), axis=1)[:, :_NEIGHBOURS]
+    return nearest, distances[np.arange(len(rows)), nearest[:, 2]]
