@@ -23,6 +23,8 @@ _BREAK = 16
 _ABRUPT = 5.0
 # ...unless that tap is below this share of the strongest, like the first of a windowed sinc.
 _NEGLIGIBLE = 0.04
+# An earlier peak above this share of the strongest is an arrival, and no side lobe.
+_SIDE_LOBE = 0.35
 
 
 class LagSearch:
@@ -40,7 +42,7 @@ class LagSearch:
         self._spectra = [self._whitened(clipped(row, 2.0), lags) for row in rows]
 
     def strengths(self, target: Array) -> Array:
-        """For each channel and each lag from ``−reach`` on, a strength that is under 1 by chance."""
+        """A strength for each channel and each lag from ``−reach`` on. Chance stays under 1."""
         sizes = abs(target[target != 0])
         strengths = np.zeros((len(self._spectra), 2 * self.reach + 1), np.float32)
         if not len(sizes):
@@ -80,13 +82,16 @@ def cluster(strengths: Array, most: int) -> range:
 
 
 def first_arrival(weights: Array) -> int:
-    """The tap at which a ``(taps, channels)`` response starts abruptly, or else its strongest."""
-    sizes = np.linalg.norm(weights, axis=1)
+    """The tap at which a ``(taps, channels)`` response starts; the strongest if it swells to it."""
+    sizes = abs(weights).max(axis=1)
     strongest = int(np.argmax(sizes))
+    sizes = sizes[: strongest + 1] / (sizes[strongest] or 1)
     before = np.maximum.accumulate(np.concatenate([[0], sizes[:-1]]))
-    abrupt = (sizes > _ABRUPT * before) & (sizes > _NEGLIGIBLE * sizes[strongest])
+    abrupt = (sizes > _ABRUPT * before) & (sizes > _NEGLIGIBLE)
     abrupt[:2] = False  # too little lies before these to tell
-    return int(np.argmax(abrupt)) if abrupt.any() else strongest
+    ragged = ((before > _SIDE_LOBE) & (sizes < before / 2)).any()
+    starts = abrupt | (ragged & (sizes > _SIDE_LOBE / 2))
+    return int(np.argmax(starts)) if starts.any() else strongest
 
 
 def _quick_size(least: int) -> int:

@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 
 from tapwise.core.signals import Array
 
+TINY = 1e-150
+"""Keeps a quotient finite where its divisor may be zero."""
+
 
 def lagged(rows: Array, lags: range, start: int, stop: int, fill: ArrayLike = 0) -> Array:
     """The past of samples ``start:stop``, with `fill` outside the recording. It may be a view."""
@@ -35,6 +38,11 @@ def convolve(past: Array, weights: Array) -> Array:
     for part in parts:
         total += part
     return total
+
+
+def filtered(row: Array, taps: Array) -> Array:
+    """A row through a short causal filter."""
+    return np.convolve(row, taps)[: len(row)] if len(taps) > 1 else row
 
 
 def moving_sum(values: Array, width: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lag_search import first_arrival
-from tapwise.tasks.lags import lagged, moving_sum, power
+from tapwise.tasks.lags import filtered, lagged, moving_sum, power
 from tapwise.tasks.regression import Regression
 from tapwise.tasks.selection import Choice, Folds, choose_lags, ridge_for, within
 
@@ -70,15 +70,14 @@ class Fit:
         """The lag of the first arrival, judged with the unused lags before it in view."""
         lags = range(self.searched.start, self.lags.stop)
         total = within(self.matrices.sum(axis=0), self.searched, lags)
-        return arrival(self.problem, lags, equations.solve(total, self.ridge))
+        return arrival(self.problem, lags, equations.solve(total, self.ridge), self.lags)
 
-    def of_error(self, lags: range) -> "Fit":
-        """A fit on other lags to what this one leaves."""
-        error = np.where(self.problem.known, self.error, 0)
+    def of_error(self, lags: range, trust: Array) -> "Fit":
+        """A fit to what this one leaves."""
+        error = self.error * self.problem.known
         problem = replace(self.problem, target=error)
-        target = np.convolve(error, self.whitened.whitener)[: len(error)]
-        whitened = replace(self.whitened, target=target)
-        return Fit.of(problem, whitened, lags, self.trust * whitened.usable(lags))
+        whitened = replace(self.whitened, target=filtered(error, self.whitened.whitener))
+        return Fit.of(problem, whitened, lags, trust * whitened.usable(lags))
 
     @cached_property
     def held_back_error(self) -> Array:
@@ -95,11 +94,12 @@ class Fit:
         return error
 
 
-def arrival(problem: Regression, lags: range, coefficients: Array) -> int:
-    """The lag of the first arrival, by way of the channels that are delayed like the strongest."""
+def arrival(problem: Regression, lags: range, coefficients: Array, kept: range) -> int:
+    """The first arrival among the `kept` lags, on the channels delayed like the strongest."""
     weights = coefficients[1:-1].reshape(len(lags), -1)
     shift = problem.shifts[np.argmax(power(weights).sum(axis=0))]
-    return int(lags[first_arrival(weights[:, problem.shifts == shift])] + shift)
+    lag = lags[first_arrival(weights[:, problem.shifts == shift])]
+    return int(np.clip(lag, kept[0], kept[-1]) + shift)
 
 
 def block_edges(problem: Regression, lags: range, trust: Array, count: int) -> Array:

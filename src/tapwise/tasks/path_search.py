@@ -5,11 +5,11 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lag_search import LagSearch, cluster
-from tapwise.tasks.lags import power
-from tapwise.tasks.path_changes import seems_to_change
+from tapwise.tasks.lags import filtered, power
+from tapwise.tasks.path_changes import sign_of_change
 from tapwise.tasks.path_fit import Fit
 from tapwise.tasks.regression import Regression
-from tapwise.tasks.selection import beats
+from tapwise.tasks.selection import CONVINCING, beats
 from tapwise.tasks.trust import trust_in, unevenness, whitener_for
 
 MAX_WEIGHTS = 1024
@@ -37,8 +37,8 @@ def find_path(problem: Regression, search: LagSearch) -> Fit | None:
     if lags and (shifts.any() or lags.start >= near_zero.stop or lags.stop <= 0):
         # A signal that repeats is correlated a period away too; the nearer path is the likelier.
         near = _first_fit(problem, near_zero)
-        nearby = strengths[:, search.reach :][:, : near_zero.stop].max() > strengths.max() / 3
-        if (near.found or nearby) and not _clearly_better(fit, near):
+        rival = near.found or (not fit.found and sign_of_change(near) > sign_of_change(fit) / 2)
+        if rival and not _clearly_better(fit, near):
             fit = near
     return refine(fit, search)
 
@@ -52,28 +52,26 @@ def most_taps(problem: Regression) -> int:
     return max(1, min(affordable, int(np.diff(problem.records).max()) // 2))
 
 
-def refine(fit: Fit, search: LagSearch | None = None) -> Fit:
-    """Fit and reweigh in turn. With a `search`, widen the lags while that pays."""
-    problem = fit.problem
-    scanned_power = np.inf
+def refine(fit: Fit, search: LagSearch) -> Fit:
+    """Fit and reweigh in turn, and widen the lags while that pays."""
+    problem, reweighing = fit.problem, True
     for _ in range(_MOST_PASSES):
         whitener = whitener_for(fit.error, fit.trust > 0, fit.whitened.whitener)
         same_colour = whitener is fit.whitened.whitener
         whitened = fit.whitened if same_colour else problem.whitened(whitener)
-        error = fit.error if whitened is problem else np.convolve(fit.error, whitener)
-        lags = fit.searched
-        if search:
-            lags = _widened(fit)
-            if lags == fit.searched and _error_power(fit) < scanned_power / 2:
-                lags, scanned_power = _with_distant_lags(fit, search), _error_power(fit)
-        trust = trust_in(error[: len(fit.error)], whitened.usable(lags))
-        no_wider = lags == fit.searched
-        if no_wider and same_colour and _settled(fit, trust):
-            break
+        error = filtered(fit.error, whitener)
+        lags = _widened(fit)
+        trust = trust_in(error, whitened.usable(lags))
+        if lags == fit.searched and (not reweighing or (same_colour and _settled(fit, trust))):
+            lags = _with_distant_lags(fit, search)
+            if lags == fit.searched:
+                break
+            trust = trust_in(error, whitened.usable(lags))
         earlier, fit = fit, Fit.of(problem, whitened, lags, trust)
-        if no_wider and _error_power(fit) > (1 + _SLIGHT) * _error_power(earlier):
-            break
-    return _plain_if_better(fit, search)
+        # An error that grows as it is reweighed is not noise, and would only go on growing.
+        growth = _error_power(fit) / (_error_power(earlier) or 1) - 1
+        reweighing = lags != earlier.searched or growth < _SLIGHT
+    return _plain_if_better(fit)
 
 
 def _locate(strengths: Array, reach: int, most: int) -> tuple[Array, range]:
@@ -135,18 +133,28 @@ def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
     searched, most = fit.searched, most_taps(fit.problem)
     if len(searched) >= most or _error_power(fit) < 1e-11:
         return searched
-    strengths = _aligned(search.strengths(fit.error * (fit.trust > 0)), fit.problem.shifts)
+    error = filtered(fit.error, fit.whitened.whitener)
+    strengths = _aligned(search.strengths(error * np.sqrt(fit.trust)), fit.problem.shifts)
     lags = np.arange(len(strengths)) - search.reach
     strengths[(lags < searched.stop - most) | (lags >= searched.start + most)] = 0
     strengths[(lags >= searched.start) & (lags < searched.stop)] = 0
     if strengths.max() <= 1:
         return searched
     echo = _with_margin(_strongest_lags(strengths, search.reach, most // 2 + 1))
-    probe = fit.of_error(echo)
-    if not probe.found and not seems_to_change(probe):
-        return searched
+    peak = int(lags[np.argmax(strengths)])
+    probe = _probe(fit, peak)
+    if not probe.found:
+        # An echo that comes and goes counts too, unless it shows at any lag, as a tone does.
+        elsewhere = peak + (_APART + len(echo)) * (1 if peak > searched.start else -1)
+        sign = sign_of_change(probe)
+        if sign < 2 * CONVINCING or sign < 2 * sign_of_change(_probe(fit, elsewhere)):
+            return searched
     both = range(min(echo.start, searched.start), max(echo.stop, searched.stop))
     return _limited(both, searched, most)
+
+
+def _probe(fit: Fit, lag: int) -> Fit:
+    return fit.of_error(range(lag - _MARGIN, lag + 2 * _MARGIN), fit.trust)
 
 
 def _error_power(fit: Fit) -> float:
@@ -170,7 +178,7 @@ def _clearly_better(fit: Fit, rival: Fit) -> bool:
     return beats(mine, (1 - _SLIGHT) * theirs)
 
 
-def _plain_if_better(fit: Fit, search: LagSearch | None) -> Fit:
+def _plain_if_better(fit: Fit) -> Fit:
     """Prefer plain least squares if it leaves less on held-back blocks.
 
     Weighing and whitening assume that the error is the wanted signal. Where it is interference
@@ -187,6 +195,6 @@ def _plain_if_better(fit: Fit, search: LagSearch | None) -> Fit:
     clear = mine.sum() < (1 - _SLIGHT) * theirs.sum() or equations.significance(theirs - mine) > 2
     if not clear or np.median(mine - 1.1 * theirs) > 0:  # one glitch must not decide
         return fit
-    while search and (lags := _widened(plain)) != plain.searched:
+    while (lags := _widened(plain)) != plain.searched:
         plain = Fit.of(problem, problem, lags, problem.usable(lags) * even.max())
     return plain

@@ -6,15 +6,20 @@ import numpy as np
 
 from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import lagged, moving_sum, power
+from tapwise.tasks.lags import TINY, filtered, lagged, moving_sum, power
 from tapwise.tasks.regression import Regression
-from tapwise.tasks.trust import trust_in
+from tapwise.tasks.trust import trust_in, whitener_for
 
 _STEPS = (2.0, 0.6, 0.2, 0.06, 0.02, 0.006)
 _TRIAL_STEPS = (0.2, 0.02)
 # The ages of the weights that make the output, in samples: the youngest that is safe is used.
-_AGES = (2, 32, 256, 2048)
+_AGES = (2, 16, 256, 2048)
 _CELL = 16
+_FEWEST_SAMPLES = 256
+# Trust above this means that the error is only rounding.
+_EXACT = 1e12
+# How many cells decide between the two passes, and how many decide whether to use them at all.
+_MIXING_CELLS, _GATING_CELLS = 9, 129
 # Standard errors by which the output of a trial must be correlated with the error.
 _PROMISING = 4.0
 # Tracking must cut the error's power by this share...
@@ -40,18 +45,22 @@ def track(problem: Regression, lags: range, error: Array) -> Tracked | None:
     A quick filter can also predict a coloured wanted signal from its own latest updates. So the
     output comes from old weights, old enough that a decoy reference achieves next to nothing.
     """
-    trust = trust_in(error, problem.usable(lags), unexplained=True)
-    if np.count_nonzero(trust) < 16 * _CELL or trust.max() > 1e12:
+    whitener = whitener_for(error, problem.usable(lags), np.ones(1))
+    whitened = problem.whitened(whitener)
+    error = filtered(error, whitener)
+    trust = trust_in(error, whitened.usable(lags), unexplained=True)
+    if np.count_nonzero(trust) < _FEWEST_SAMPLES or trust.max() > _EXACT:
         return None
-    real = _Tracker(problem.rows, lags, error, trust)
+    real = _Tracker(problem.rows, lags, whitener, error, trust)
     decoy = None
-    for age in _AGES:
+    # A whitened error holds earlier samples, which the backward pass must not have seen.
+    for age in (age for age in _AGES if age > len(whitener)):
         if not real.is_promising(age):
             return None
         step, tracked = real.best(age)
         if tracked.gain < _WORTHWHILE:
             return None
-        decoy = decoy or _Tracker(_decoy(problem.rows), lags, error, trust)
+        decoy = decoy or _Tracker(_decoy(problem.rows), lags, whitener, error, trust)
         if decoy.two_sided(step, age).gain < _DECOY_SHARE * tracked.gain:
             return tracked
     return None
@@ -64,40 +73,39 @@ def _decoy(rows: Array) -> Array:
 
 
 class _Tracker:
-    def __init__(self, rows: Array, lags: range, error: Array, trust: Array) -> None:
+    """Learns and scores on whitened signals, and makes its output from the plain reference."""
+
+    def __init__(
+        self, rows: Array, lags: range, whitener: Array, error: Array, trust: Array
+    ) -> None:
         kind = np.complex64 if np.iscomplexobj(error) else np.float32
         past = lagged(rows, lags, 0, len(error))
+        whitened = np.array([filtered(row, whitener) for row in past])
         self.shape = (len(lags), len(rows))
-        self.line = past.T.astype(kind, order="C").ravel()
-        self.energy = moving_sum(power(past).sum(axis=0), len(lags)).clip(0)
+        self.lines = [each.T.astype(kind, order="C").ravel() for each in (whitened, past)]
+        self.whitener = whitener.astype(kind)
         self.error = np.where(trust > 0, error, 0).astype(kind)
-        self.trust = trust
-        self.usual = float(trust @ self.energy / np.count_nonzero(trust)) or 1.0
-        self.weight = trust.astype(np.float32)
+        self.trust = trust.astype(np.float32)
+        energy = moving_sum(power(whitened).sum(axis=0), len(lags)).clip(0)
+        usual = trust @ energy / np.count_nonzero(trust) or 1.0
+        self.unit_gains = (trust / usual).astype(np.float32)
+        self.loads = (trust * energy / usual).astype(np.float32)
         self.starts = np.arange(0, len(error), _CELL)
         self.before = self._cells(power(self.error))
 
     def one_sided(self, step: float, age: int, backwards: bool) -> tuple[Array, Array]:
+        """The output of one pass, and its last weights."""
         # The Kalman gain for weights whose uncertainty is fixed and the same in all directions.
-        gains = step * self.trust / (self.usual + step * self.trust * self.energy)
+        gains = step * self.unit_gains / (1 + step * self.loads)
         output = np.empty_like(self.error)
         weights = np.zeros((3, self.shape[0] * self.shape[1]), output.dtype)
-        _run(
-            self.line,
-            self.shape[1],
-            self.error,
-            gains.astype(np.float32),
-            age,
-            backwards,
-            weights,
-            output,
-        )
+        _run(*self.lines, self.shape[1], self.error, gains, age, backwards, weights, output)
         return output, weights[0].reshape(self.shape)[::-1]
 
     def is_promising(self, age: int) -> bool:
         """Whether a cheap trial's output is correlated with the error beyond chance."""
         for step in _TRIAL_STEPS:
-            output, _ = self.one_sided(step, age, backwards=False)
+            output = filtered(self.one_sided(step, age, backwards=False)[0], self.whitener)
             products = self._cells((output.conj() * self.error).real)
             if products.sum() > _PROMISING * np.linalg.norm(products):
                 return True
@@ -119,25 +127,27 @@ class _Tracker:
 
     def two_sided(self, step: float, age: int) -> Tracked:
         """Mix a pass from each end by their local errors: their lags cancel, a switch is sharp."""
-        (forward, weights), (backward, _) = (
-            self.one_sided(step, age, way) for way in (False, True)
-        )
+        forward, weights = self.one_sided(step, age, backwards=False)
+        backward, _ = self.one_sided(step, age, backwards=True)
         first, second = (
-            _smoothed(self._cells(power(self.error - output)), 9) ** 2 + 1e-30
+            _smoothed(self._left(output), _MIXING_CELLS) ** 2 + TINY
             for output in (forward, backward)
         )
         output = backward + self._spread(second / (first + second)) * (forward - backward)
         # Where the path stands still, the passes add only noise; regression finds those places.
-        agreement = _smoothed(self._cells((output.conj() * self.error).real), 129)
-        size = _smoothed(self._cells(power(output)), 129)
-        output *= self._spread((agreement / (size + 1e-30)).clip(0, 1.5))
-        after = self._cells(power(self.error - output))
+        whitened = filtered(output, self.whitener)
+        agreement = _smoothed(self._cells((whitened.conj() * self.error).real), _GATING_CELLS)
+        size = _smoothed(self._cells(power(whitened)), _GATING_CELLS)
+        output *= self._spread((agreement / (size + TINY)).clip(0, 1.5))
         floor = 0.01 * _CELL
-        gain = np.log((self.before + floor) / (after + floor)).sum() * _CELL
+        gain = np.log((self.before + floor) / (self._left(output) + floor)).sum() * _CELL
         return Tracked(output, weights, float(gain / np.count_nonzero(self.trust)))
 
+    def _left(self, output: Array) -> Array:
+        return self._cells(power(self.error - filtered(output, self.whitener)))
+
     def _cells(self, values: Array) -> Array:
-        return np.add.reduceat(self.weight * values, self.starts).astype(float)
+        return np.add.reduceat(self.trust * values, self.starts).astype(float)
 
     def _spread(self, cells: Array) -> Array:
         return np.repeat(cells.astype(np.float32), _CELL)[: len(self.error)]
@@ -151,6 +161,7 @@ def _smoothed(cells: Array, width: int) -> Array:
 @compiled
 def _run(
     line: Array,
+    plain_line: Array,
     channels: int,
     d: Array,
     gains: Array,
@@ -169,10 +180,11 @@ def _run(
                 old[k] = recent[k]
                 recent[k] = current[k]
         u = line[n * channels : n * channels + size]
+        plain = plain_line[n * channels : n * channels + size]
         estimate = aged = output.dtype.type(0)
         for k in range(size):
             estimate += current[k] * u[k]
-            aged += old[k] * u[k]
+            aged += old[k] * plain[k]
         output[n] = aged
         change = gains[n] * (d[n] - estimate)
         for k in range(size):

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import convolve, lagged, reached
+from tapwise.tasks.lags import convolve, filtered, lagged, reached
 
 # Quantiles are taken over at most about this many samples.
 _SAMPLED = 20_000
@@ -106,8 +106,8 @@ class Regression:
         size, lags = len(self.target), range(len(whitener))
         return replace(
             self,
-            rows=np.array([np.convolve(row, whitener)[:size] for row in self.rows]),
-            target=np.convolve(self.target, whitener)[:size],
+            rows=np.array([filtered(row, whitener) for row in self.rows]),
+            target=filtered(self.target, whitener),
             known=~reached(lagged(~self.known, lags, 0, size, fill=True), len(lags)),
             whitener=whitener,
         )

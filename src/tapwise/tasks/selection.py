@@ -17,7 +17,7 @@ _AFFORDABLE = 0.02
 _ROUNDING = 1e-11
 _MOST_SIZES = 40
 # The share of the estimated ridge to use: too much biases every weight, too little costs little.
-_CAUTION = 0.2
+RIDGE_CAUTION = 0.2
 
 
 @dataclass(eq=False)
@@ -146,7 +146,7 @@ def ridge_for(matrix: Array, samples: int) -> float:
     ridge = noise * matrix.diagonal()[1:-1].real.sum() / max(total - left, count * noise)
     weights = equations.solve(matrix, ridge)[1:-1]
     size = max(np.vdot(weights, weights).real, count * noise / ridge)
-    return float(_CAUTION * count * noise / size)
+    return float(RIDGE_CAUTION * count * noise / size)
 
 
 def _ladder(most: int) -> Array:

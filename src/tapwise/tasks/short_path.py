@@ -116,6 +116,7 @@ def _outcome(fit: Fit, search: LagSearch, nonlinear: bool) -> _Outcome | None:
     elif followed:
         model = Path.of(problem, followed.lags, followed.weights)
         unknown = _unknown(problem, followed.lags)
+        _mend_start(fit, model, followed.output)
     else:
         return None
     output = followed.output
@@ -172,6 +173,24 @@ def _distorted(
     if linear and judge.loss(target - linear.output) <= judge.loss(target - followed.output):
         return None
     return followed, cascade.distortion(followed.weights, followed.lags, -offset)
+
+
+def _mend_start(fit: Fit, path: Path, output: Array) -> None:
+    """Try what else the reference may have been before it began: zero, or its first value."""
+    problem, reference = fit.problem, fit.problem.reference
+    lags = path.first_lag + np.arange(len(path.weights))
+    count = min(max(lags[-1], 0), len(output))
+    # The weights that reach back past the start, summed for each of the first samples.
+    tails = np.cumsum(path.weights[::-1], axis=0)[::-1]
+    tails = tails[np.searchsorted(lags, np.arange(count), side="right")] / problem.scale
+    known = problem.known[:count]
+    error = (problem.target[:count] - fit.coefficients[0] - output[:count])[known]
+    guesses = [
+        tails @ value for value in (-reference.level, reference.rows[:, 0] * reference.scale)
+    ]
+    left = [power(error - guess[known]).sum() for guess in guesses]
+    if min(left) < power(error).sum() / 2:
+        output[:count] += guesses[int(np.argmin(left))]
 
 
 def _harmed(target: Array, output: Array, known: Array) -> Array:

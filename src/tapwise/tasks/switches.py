@@ -1,0 +1,76 @@
+"""Finding the samples at which a path may switch."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.tasks import normal_equations as equations
+from tapwise.tasks.lags import TINY, power
+from tapwise.tasks.local_fits import Blocks
+from tapwise.tasks.regression import quantile
+
+# Stretches stay apart if shared weights cost this many times what chance would (an F statistic).
+_DISTINCT = 6.0
+_MOST_STRETCHES = 16
+
+
+@dataclass(eq=False)
+class Stretch:
+    """Neighbouring blocks with one set of weights."""
+
+    blocks: range
+    coefficients: Array
+    loss: float
+
+    @classmethod
+    def of(cls, blocks: Blocks, span: range, matrix: Array) -> "Stretch":
+        """Fit the blocks in `span`, whose matrices sum to `matrix`."""
+        coefficients = equations.solve(matrix, blocks.ridge)
+        loss = equations.losses(matrix, coefficients[:, np.newaxis])[0]
+        return cls(span, coefficients, max(loss, 1e-12 * matrix[-1, -1].real) + TINY)
+
+
+def stretches(blocks: Blocks) -> list[Stretch]:
+    """Join the most alike neighbours, from single blocks up, until those left are distinct."""
+    matrices = list(blocks.matrices)
+    parts = [Stretch.of(blocks, range(b, b + 1), matrix) for b, matrix in enumerate(matrices)]
+
+    def joined(index: int) -> tuple[float, Stretch]:
+        left, right = parts[index : index + 2]
+        span = range(left.blocks.start, right.blocks.stop)
+        both = Stretch.of(blocks, span, matrices[index] + matrices[index + 1])
+        samples = blocks.edges[span.stop] - blocks.edges[span.start]
+        return (both.loss / (left.loss + right.loss) - 1) * samples / len(both.coefficients), both
+
+    joins = [joined(index) for index in range(len(parts) - 1)]
+    while joins:
+        index = int(np.argmin([cost for cost, _ in joins]))
+        if joins[index][0] > _DISTINCT and len(parts) <= _MOST_STRETCHES:
+            break
+        parts[index : index + 2] = [joins.pop(index)[1]]
+        matrices[index : index + 2] = [matrices[index] + matrices[index + 1]]
+        for neighbour in range(max(index - 1, 0), min(index + 1, len(joins))):
+            joins[neighbour] = joined(neighbour)
+    return parts
+
+
+def locate(blocks: Blocks, parts: list[Stretch]) -> list[int]:
+    """The sample at which each stretch gives way to the next.
+
+    A single block between two others is passed over, since it is likely to hold the switch.
+    """
+    ends = (parts[0], parts[-1])
+    lasting = [part for part in parts if len(part.blocks) > 1 or part in ends]
+    switches = set()
+    for left, right in pairwise(lasting):
+        start, stop = blocks.edges[[left.blocks.stop - 1, right.blocks.start + 1]].tolist()
+        before, after = (
+            power(blocks.problem.error(blocks.lags, part.coefficients, start, stop))
+            for part in (left, right)
+        )
+        noise = 10 * quantile(np.minimum(before, after), 0.5) + TINY
+        advantage = np.cumsum(np.log((before + noise) / (after + noise)))
+        switches.add(start + 1 + int(np.argmin(advantage[:-1])))
+    return sorted(switches)
