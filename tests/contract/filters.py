@@ -16,7 +16,15 @@ from tapwise.synthetic.noises import white
 
 # What a class may name in `exempt`.
 PARTS = {"complex", "channels", "outputs", "impulse response", "initial", "bounded memory", "units"}
-REQUIRED_ARGUMENTS = {"taps": 4, "rate": 16_000}
+REQUIRED_ARGUMENTS = {
+    "taps": 4,
+    "rate": 16_000,
+    "filter": tapwise.RLS(4),
+    "first": tapwise.NLMS(4),
+    "second": tapwise.RLS(3),
+}
+# The defaults of these are too slow, or too coarse, for the faint signals used here.
+KEEN_SETTINGS = {"LMF": {"step": 0.2}, "SignSignLMS": {"step": 0.002}}
 PATH = np.array([0.6, -0.4, 0.25])
 COMPLEX_PATH = np.array([0.6j, -0.3 + 0.3j, 0.25])
 
@@ -59,6 +67,11 @@ def make(kind, **settings):
         if parameter.default is parameter.empty
     }
     return kind(**required | settings)
+
+
+def make_keen(kind):
+    """A filter that can learn `scene` closely."""
+    return make(kind, **KEEN_SETTINGS.get(kind.__name__, {}))
 
 
 def scene(count=900, dtype="float64", *, seed=0, noise=0.01):

@@ -18,6 +18,7 @@ from tests.contract.filters import (
     late,
     linear,
     make,
+    make_keen,
     part,
     scene,
     training_length,
@@ -41,7 +42,7 @@ def test_is_public_and_described(kind):
 @every_dtype
 def test_learns_and_keeps_the_precision(kind, dtype):
     x, d = scene(training_length(kind), dtype)
-    f = make(kind)
+    f = make_keen(kind)
     run = f.adapt(x, d)
     assert run.output.dtype == run.error.dtype == f.apply(x[:9]).dtype == dtype
     assert_same(run.error, late(d, f.latency) - run.output)
@@ -60,13 +61,14 @@ def test_output_comes_before_learning(kind):
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=part("complex"))])
 def test_weights_are_the_impulse_response(kind, dtype):
     x, d = scene(training_length(kind), dtype)
-    f = make(kind)
+    f = make_keen(kind)
     f.adapt(x, d)
     np.testing.assert_allclose(f.weights[:3], PATH if x.dtype == float else COMPLEX_PATH, atol=0.05)
     assert f.length <= len(f.weights)
     weights, more = f.weights, scene(2000, dtype, seed=1)[0]
     expected = late(lfilter(weights, 1, np.r_[x, more]), f.latency)[len(x) :]
-    settled = slice(2 * f.latency, None)  # a block under way was begun with older weights
+    # A block under way, or the stages of a lattice, were filled under older weights.
+    settled = slice(2 * f.latency + len(weights) * (kind is tw.LatticeRLS), None)
     np.testing.assert_allclose(
         f.apply(more)[settled], expected[settled], atol=0.02 if f.latency else 1e-9
     )
@@ -92,7 +94,7 @@ def test_several_channels(kind):
     count = training_length(kind)
     (first, from_first), (second, from_second) = scene(count), scene(count, seed=1)
     d = from_first - 0.5 * from_second
-    f = make(kind)
+    f = make_keen(kind)
     run = f.adapt(np.c_[first, second], d)
     assert run.output.shape == (count,)
     assert decibels(run.error[-300:], d[-300:]) < (-20 if isinstance(f, LinearFilter) else -2)

@@ -139,7 +139,7 @@ def test_defaults_recover_from_a_spike(kind, place, spiked):
         (lambda: tw.LMS(4, step=-1), "step must be above 0"),
         (lambda: setattr(tw.LMS(4), "step", np.nan), "step must be finite"),
         (lambda: tw.RLS(4, forgetting=1.5), "forgetting must be above 0 and at most 1"),
-        (lambda: tw.RLS(100).adapt(np.ones((3, 100)), np.ones(3)), "limited to 8,192"),
+        (lambda: tw.RLS(100).adapt(np.ones((3, 100)), np.ones(3)), "limited to 8,192 weights"),
         (lambda: tw.FTMCC(40, max_taps=30), "max_taps must be at least 40"),
         (lambda: tw.LMS(4, initial=[1, 2]), r"initial must have shape \(4"),
         (lambda: tw.LMS(2, initial=[1, 2]).apply(np.ones((5, 3))), r"x calls for \(2, 3\)"),

@@ -7,6 +7,8 @@ once a block of ``n`` samples has been added, the regressor of its sample ``i`` 
     u = line[start : start + taps * channels]        # u[k * channels + c] = x[i - k, c]
 """
 
+import math
+
 import numpy as np
 
 from tapwise.core.compiling import compiled_step
@@ -47,3 +49,9 @@ def shift(line: Array, span: int, x: complex) -> None:
     for i in range(min(span + 1, len(line) - 1), 0, -1):
         line[np.uintp(i)] = line[np.uintp(i - 1)]
     line[0] = x
+
+
+def newest(line: Array, count: int, channel_shape: tuple[int, ...] | None) -> Array:
+    """A view of the newest `count` samples as a signal, oldest first."""
+    shape = (count, *(channel_shape or ()))
+    return line[: math.prod(shape)].reshape(shape)[::-1]

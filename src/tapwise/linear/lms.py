@@ -1,53 +1,48 @@
-"""The LMS family. Each member is a recipe for the loop in `lms_loop`.
+"""LMS, NLMS and leaky LMS, and the base of the family that shares their loop.
 
 All cost two multiply-adds a tap and sample, and hold only their weights.
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tapwise.core.errors import DivergenceError
-from tapwise.core.settings import Setting, nonnegative, optional, positive, whole
+from tapwise.core.settings import Setting, nonnegative, optional
 from tapwise.core.signals import Array
-from tapwise.linear import lms_loop
-from tapwise.linear.base import LinearFilter
-from tapwise.linear.lms_loop import CORRENTROPY, FOLLOW_LEVEL, Recipe
-from tapwise.linear.stability import lms_remedy, step_too_large
+from tapwise.linear import gains, lms_loop
+from tapwise.linear.gains import Recipe
+from tapwise.linear.gradient import GradientFilter, GradientState, ridge_code
 
 
-@dataclass
-class _State:
-    weights: Array
-    levels: Array
-
-
-class _LMSFamily(LinearFilter[_State]):
-    step = Setting(positive)
+class LMSFamily(GradientFilter[GradientState]):
+    """A filter with ``w += gain · conj(u)``. A member supplies the `Recipe` for its gain."""
 
     def __init__(self, taps: int, step: float | None, initial: ArrayLike | None) -> None:
-        super().__init__(taps, initial=initial, span=whole("taps", taps) + lms_loop.EXTRA_SPAN)
-        self.step = min(0.01, 0.1 / self.taps) if step is None else step
+        super().__init__(taps, step, initial, extra_span=lms_loop.EXTRA_SPAN)
 
     @abstractmethod
     def _recipe(self) -> Recipe: ...
 
     @cached_property
-    def _rule(self) -> tuple[Any, ...]:
-        """The recipe as a plain tuple, which a compiled call takes fastest."""
-        return tuple(self._recipe())
+    def _rule(self) -> Array:
+        """The recipe as an array, which a compiled call takes fastest."""
+        return np.array(self._recipe(), np.float64)
 
-    def _new_state(self, channels: int, dtype: np.dtype[Any]) -> _State:
-        return _State(np.zeros(self.taps * channels, dtype), np.zeros(lms_loop.LEVEL_COUNT))
+    def _new_state(self, channels: int, dtype: np.dtype[Any]) -> GradientState:
+        recipe, memory = self._recipe(), np.zeros(gains.MEMORY_SIZE)
+        memory[gains.ADAPTED] = recipe.ridge if recipe.step_rule == gains.GRADIENT else recipe.step
+        memory[gains.SHRINKAGE] = 1
+        return GradientState(np.zeros(self.taps * channels, dtype), memory)
 
-    def _learn(self, state: _State, line: Array, d: Array, output: Array, trace: Array) -> None:
+    def _learn(
+        self, state: GradientState, line: Array, d: Array, output: Array, trace: Array
+    ) -> None:
         rule = self._rule
         if not lms_loop.learn(state.weights, state.levels, line, self._channels, d, output, rule):
-            raise self._diverged(line)
+            raise self._diverged(line, d)
 
     def _push_number(self, x: Any) -> Any:
         return lms_loop.push_one(self._states[0].weights, self._line, x)
@@ -56,16 +51,11 @@ class _LMSFamily(LinearFilter[_State]):
         state = self._states[0]
         error = lms_loop.learn_one(state.weights, state.levels, self._line, d, self._rule)
         if error != error:
-            raise self._diverged(self._line)
+            raise self._diverged(self._line, np.array([d]))
         return error
 
-    def _diverged(self, line: Array) -> DivergenceError:
-        if self._recipe().normalized:
-            return step_too_large(self, self.step, "step=0.5 would work")
-        return step_too_large(self, self.step, lms_remedy(line, self.taps * self._channels))
 
-
-class LMS(_LMSFamily):
+class LMS(LMSFamily):
     """Least mean squares: the cheapest filter, for signals whose level is known and steady.
 
     ::
@@ -104,7 +94,7 @@ class LMS(_LMSFamily):
         return Recipe(self.step)
 
 
-class NLMS(_LMSFamily):
+class NLMS(LMSFamily):
     """Normalized least mean squares: LMS with a step that suits any level.
 
     ::
@@ -137,6 +127,7 @@ class NLMS(_LMSFamily):
     """
 
     self_tuning = True
+    _normalized = True
     ridge = Setting(optional(nonnegative))
 
     def __init__(
@@ -147,61 +138,36 @@ class NLMS(_LMSFamily):
         ridge: float | None = None,
         initial: ArrayLike | None = None,
     ) -> None:
-        super().__init__(taps, positive("step", step), initial)
+        super().__init__(taps, step, initial)
         self.ridge = ridge
 
     def _recipe(self) -> Recipe:
-        ridge = FOLLOW_LEVEL if self.ridge is None else self.ridge
-        return Recipe(self.step, normalized=True, ridge=ridge)
+        return Recipe(self.step, step_rule=gains.NORMALIZED, ridge=ridge_code(self.ridge))
 
 
-class MCC(_LMSFamily):
-    """Maximum correntropy: LMS that ignores errors far beyond `width`, for impulsive noise.
+class LeakyLMS(LMSFamily):
+    """LMS whose weights decay, so that they cannot drift where x does not excite them.
 
     ::
 
-        w += step · exp(−|e|² / (2 width²)) · e · conj(u)
+        w = (1 − step · leak) · w + step · e · conj(u)
 
-    Parameters
-    ----------
-    taps
-        Samples of each channel in the regressor ``u``.
-    step
-        As for `LMS`, which this becomes as `width` grows.
-    width
-        In the units of ``d``. Too narrow a width also ignores the errors of an untrained
-        filter; the default suits ``d`` of about unit power.
-    initial
-        Starting weights; zero by default.
-
-    Examples
-    --------
-    >>> x = np.random.default_rng(0).standard_normal(4000)
-    >>> d = np.convolve(x, [0.5, -0.25])[:4000]
-    >>> d[::50] += 1000
-    >>> f = MCC(2)
-    >>> run = f.adapt(x, d)
-    >>> f.weights.round(3)
-    array([ 0.5 , -0.25])
-
-    References
-    ----------
-    A. Singh and J. C. Príncipe, "Using correntropy as a cost function in linear adaptive
-    filters", 2009.
+    It settles on the Wiener solution with `leak` added to the power of x, so `leak` has the
+    units of ``x²``. The other settings are those of `LMS`.
     """
 
-    width = Setting(positive)
+    leak = Setting(nonnegative)
 
     def __init__(
         self,
         taps: int,
         *,
         step: float | None = None,
-        width: float = 2.0,
+        leak: float = 1e-3,
         initial: ArrayLike | None = None,
     ) -> None:
         super().__init__(taps, step, initial)
-        self.width = width
+        self.leak = leak
 
     def _recipe(self) -> Recipe:
-        return Recipe(self.step, CORRENTROPY, self.width)
+        return Recipe(self.step, leak=self.leak)

@@ -15,7 +15,7 @@ from tapwise.core.filter import MAX_TAPS
 from tapwise.core.settings import Setting, nonnegative, optional, positive, whole
 from tapwise.core.signals import Array
 from tapwise.linear.base import LinearFilter
-from tapwise.linear.stability import lms_remedy, step_too_large
+from tapwise.linear.stability import safe_step, step_too_large
 
 # The fields of `course`: the length L, the fractional length l, and the greatest |d|² so far.
 _LENGTH, _FRACTIONAL, _PEAK_D = range(3)
@@ -70,7 +70,7 @@ class _FractionalTapLength(LinearFilter[_State]):
         length_rule = self.margin, self.length_leak, self.length_step, self.length_threshold
         block = line, self._channels, d, output, trace
         if step := _learn(state.weights, state.course, *block, weight_rule, length_rule):
-            raise step_too_large(self, step, lms_remedy(line, len(state.weights)))
+            raise step_too_large(self, step, safe_step(line, len(state.weights)))
 
 
 class FTMCC(_FractionalTapLength):

@@ -2,9 +2,12 @@ from .beamforming import Beamforming as Beamforming
 from .beamforming import beamform as beamform
 from .cancellation import Cancellation as Cancellation
 from .cancellation import cancel as cancel
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .distortion_model import DistortionModel as DistortionModel
+from .distortion_stream import DistortionStream as DistortionStream
 from .identification import Identification as Identification
 from .identification import identify as identify
+from .path_model import PathModel as PathModel
 from .prediction import Prediction as Prediction
 from .prediction import predict as predict
-from .distortion_model import DistortionModel as DistortionModel
-from .path_model import PathModel as PathModel

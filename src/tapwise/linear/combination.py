@@ -1,0 +1,118 @@
+"""A convex combination of two filters."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tapwise.core.compiling import compiled_in_place, part
+from tapwise.core.delay_line import newest
+from tapwise.core.filter import Filter
+from tapwise.core.history import stack_padded
+from tapwise.core.settings import Setting, positive
+from tapwise.core.signals import Array
+from tapwise.linear.levels import power
+
+_LOGIT, _SPREAD = 0, 1
+_GREATEST_LOGIT = 4.0  # beyond it the slope vanishes, and the mixture could never come back
+_SMOOTHING = 0.9
+
+
+@dataclass
+class _State:
+    filters: list[Filter[Any]]
+    queues: list[Array]  # what brings each output, and then d, to the latency of the later filter
+    mixing: Array
+
+
+class Combination(Filter[_State]):
+    """Two filters side by side, mixed so as to be about as good as the better one.
+
+    Each learns from its own error. A fast and a slow filter give quick tracking and a low floor
+    at once::
+
+        output = λ · y1 + (1 − λ) · y2          λ = sigmoid(a), stretched to reach 0 and 1
+        p = 0.9 p + 0.1 |y1 − y2|²
+        a += step · Re(conj(e) · (y1 − y2)) · sigmoid′(a) / p,   held within ±4
+
+    Parameters
+    ----------
+    first, second
+        Any filters. They are copied. The latency is the greater of theirs.
+    step
+        How fast the mixture moves; a pure number.
+
+    λ can be recorded as ``mixture``.
+
+    References
+    ----------
+    L. A. Azpicueta-Ruiz, A. R. Figueiras-Vidal and J. Arenas-García, "A normalized adaptation
+    scheme for the convex combination of two adaptive filters", 2008.
+    """
+
+    _traced: ClassVar = {"mixture": float}
+    _buffers_input = True
+    step = Setting(positive)
+
+    def __init__(self, first: Filter[Any], second: Filter[Any], *, step: float = 0.5) -> None:
+        if not (isinstance(first, Filter) and isinstance(second, Filter)):
+            raise TypeError("Combination takes two filters, such as NLMS(32) and RLS(32)")
+        self.first, self.second, self.step = copy.deepcopy(first), copy.deepcopy(second), step
+        self.latency = max(first.latency, second.latency)
+        super().__init__(max(first.taps, second.taps), span=1)
+
+    @property
+    def weights(self) -> Array:
+        """The mixed impulse response, if both filters have one."""
+        return self._per_output([_mixed_weights(state) for state in self._states_or_blank()])
+
+    def _states_or_blank(self) -> list[_State]:
+        return self._states or [self._new_state(1, np.dtype(np.float64))]
+
+    def _new_state(self, channels: int, dtype: np.dtype[Any]) -> _State:
+        filters = copy.deepcopy([self.first, self.second])
+        waits = self.latency - self.first.latency, self.latency - self.second.latency, self.latency
+        return _State(filters, [np.zeros(wait, dtype) for wait in waits], np.zeros(2))
+
+    def _learn(self, state: _State, line: Array, d: Array, output: Array, trace: Array) -> None:
+        x = newest(line, len(d), self._channel_shape)
+        signals = [*(member.adapt(x, d).output for member in state.filters), d]
+        for index, signal in enumerate(signals):
+            queue = np.concatenate([state.queues[index], signal])
+            signals[index], state.queues[index] = queue[: len(d)], queue[len(d) :].copy()
+        _mix(state.mixing, signals[0], signals[1], signals[2], output, trace, self.step)
+
+
+def _mixed_weights(state: _State) -> Array:
+    responses = [member.weights for member in state.filters]  # type: ignore[attr-defined]
+    first, second = stack_padded(responses, responses[0])
+    return second + _share(state.mixing[_LOGIT]) * (first - second)
+
+
+@compiled_in_place
+def _mix(
+    mixing: Array, first: Array, second: Array, d: Array, output: Array, trace: Array, step: float
+) -> None:
+    for n in range(len(d)):
+        logit, difference = mixing[_LOGIT], first[n] - second[n]
+        output[n] = second[n] + _share(logit) * difference
+        if not np.isnan(d[n]):
+            mixing[_SPREAD] += (1 - _SMOOTHING) * (power(difference) - mixing[_SPREAD])
+            if mixing[_SPREAD] > 0:
+                pull = (np.conj(d[n] - output[n]) * (difference * 1.0)).real / mixing[_SPREAD]
+                logit += step * pull * _sigmoid(logit) * _sigmoid(-logit)
+                mixing[_LOGIT] = min(max(logit, -_GREATEST_LOGIT), _GREATEST_LOGIT)
+        if len(trace):
+            trace[n, 0] = _share(mixing[_LOGIT])
+
+
+@compiled_in_place
+def _share(logit: float) -> float:
+    least = _sigmoid(-_GREATEST_LOGIT)
+    return (_sigmoid(logit) - least) / (1 - 2 * least)
+
+
+@part
+def _sigmoid(value: float) -> float:
+    return 1 / (1 + np.exp(-value))

@@ -1,0 +1,129 @@
+"""Watching the signals of a gradient filter, for its default ridge and for divergence.
+
+Levels are taken a stretch of samples at a time, so that they cost next to nothing, and are kept
+in one array. Stretches are counted along the stream, so cutting it does not move them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tapwise.core.compiling import part
+from tapwise.core.signals import Array
+
+FOLLOW_LEVEL = -1.0
+"""In place of a ridge: derive it from the signals."""
+
+LEVEL_COUNT = 10
+_COUNT, _SUM_X, _SUM_D, _SUM_E = 0, 1, 2, 3  # samples and sums of squares in the open stretch
+_HEARD, _TOTAL_X, _TOTAL_D = 4, 5, 6  # the same over the closed stretches
+_RIDGE = 7  # the ridge that those suggest, for one tap
+_PEAK_D, _PEAK_STRIDE = 8, 9  # the greatest power of d, and stride, so far
+
+_STRETCH = 256
+_RIDGE_SHARE = 0.01  # of the long-run regressor energy
+_QUIET_ERROR = 3e-4  # under this share of the long-run power of d, the ridge falls with the error
+_GREATEST_RISE = 100.0  # of a stretch over the long-run mean, so that a spike sets no level
+_RUNAWAY = 100.0  # output power over the peak power of d
+
+
+@part
+def power(value: Any) -> float:
+    """``|value|²`` in 64 bits."""
+    wide = value * 1.0
+    return (wide * np.conj(wide)).real
+
+
+@part
+def ridge_now(levels: Array, ridge: float, taps: int) -> float:
+    """The given `ridge`, or the one that follows the level. Until there is a level, infinity."""
+    if ridge != FOLLOW_LEVEL:
+        return ridge
+    return levels[_RIDGE] * taps if levels[_HEARD] else np.inf
+
+
+@part
+def room_in_stretch(levels: Array) -> float:
+    """Stretches start short, so that there is a level almost at once."""
+    return min(_STRETCH, max(1.0, levels[_HEARD])) - levels[_COUNT]
+
+
+@part
+def measure(x: Array, d: Array, output: Array) -> tuple[float, ...]:
+    """Count the samples outside gaps, and sum their powers of x, d, error and output."""
+    count = sum_x = sum_d = sum_e = sum_y = 0.0
+    for k in range(len(x)):
+        sum_x += power(x[k])
+    for n in range(len(d)):
+        known = d[n] == d[n]
+        count += 1.0 if known else 0.0
+        sum_d += power(d[n]) if known else 0.0
+        sum_e += power(d[n] - output[n]) if known else 0.0
+        sum_y += power(output[n]) if known else 0.0
+    if count < len(d):
+        sum_x, channels = 0.0, len(x) // len(d)
+        for k in range(len(x)):
+            sum_x += 0.0 if np.isnan(d[len(d) - 1 - k // channels]) else power(x[k])
+    return count, sum_x, sum_d, sum_e, sum_y
+
+
+@part
+def measure_one(u: Array, channels: int, target: Any, output: Any) -> tuple[float, ...]:
+    """`measure`, for one sample that is no gap and has the regressor `u`."""
+    sum_x = 0.0
+    for channel in range(channels):
+        sum_x += power(u[channel])
+    return 1.0, sum_x, power(target), power(target - output), power(output)
+
+
+@part
+def review(levels: Array, weights: Array, sums: tuple[float, ...], stride: float) -> bool:
+    """Add measured samples to the open stretch. Return False if they show divergence.
+
+    `stride` is the largest share of its own error that one of their updates took away. An output
+    far above d is put down to the step only if a stride has passed 2, which enlarges the error.
+    """
+    count, sum_x, sum_d, sum_e, sum_y = sums
+    if count == 0:
+        return True
+    levels[_PEAK_D] = max(levels[_PEAK_D], sum_d / count)
+    levels[_PEAK_STRIDE] = max(levels[_PEAK_STRIDE], stride)
+    runs_away = sum_y > _RUNAWAY * count * levels[_PEAK_D] and levels[_PEAK_STRIDE] > 2
+    if runs_away or not sum_y < np.inf:
+        return False
+    levels[_COUNT] += count
+    levels[_SUM_X] += sum_x
+    levels[_SUM_D] += sum_d
+    levels[_SUM_E] += sum_e
+    if room_in_stretch(levels) <= 0:
+        _close_stretch(levels, weights)
+    return True
+
+
+@part
+def _close_stretch(levels: Array, weights: Array) -> None:
+    """Derive the ridge from the long-run level of x.
+
+    That level is a mean that never forgets, so the ridge still holds the weights when x drops
+    and the noise in d stays. It gives way when the error is too small to disturb the weights,
+    so learning goes on when everything has dropped, or when the path's gain has risen.
+    """
+    if levels[_SUM_X] > 0:
+        share = levels[_COUNT] / max(levels[_HEARD], 1.0)
+        for total, added in ((_TOTAL_X, levels[_SUM_X]), (_TOTAL_D, levels[_SUM_D])):
+            if levels[_HEARD] < _STRETCH and added > 0:  # the spike may have come first
+                levels[total] = min(levels[total], _GREATEST_RISE * added / share)
+            limit = _GREATEST_RISE * share * levels[total]
+            levels[total] += min(added, limit) if limit > 0 else added
+        levels[_HEARD] += levels[_COUNT]
+        level = levels[_TOTAL_X] / levels[_HEARD]
+
+        path_gain = 0.0
+        for k in range(len(weights)):
+            path_gain += power(weights[k])
+        quiet = _QUIET_ERROR * level * max(path_gain, levels[_TOTAL_D] / levels[_TOTAL_X])
+        error = levels[_SUM_E] / levels[_COUNT]
+        easing = error / quiet if error < quiet else 1.0
+        doubt = 2 / levels[_HEARD]  # a level from a few samples may be far too low
+        levels[_RIDGE] = (_RIDGE_SHARE + doubt) * easing * level
+    levels[_COUNT] = levels[_SUM_X] = levels[_SUM_D] = levels[_SUM_E] = 0.0

@@ -1,0 +1,128 @@
+"""Learning curves of several filters over the same seeded trials."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tapwise.core.errors import DivergenceError
+from tapwise.core.filter import Filter
+from tapwise.core.settings import whole
+from tapwise.core.signals import Array, as_signal
+from tapwise.core.threads import run_each
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Scene = Callable[[np.random.Generator], tuple[ArrayLike, ...]]
+
+
+@dataclass(eq=False, repr=False)
+class Comparison:
+    """What `compare` found, by the name of each filter."""
+
+    curves: dict[str, Array]
+    """The mean squared error at each sample, in dB. Trials that diverged are left out."""
+    settled_db: dict[str, float]
+    """The mean squared error over the last quarter."""
+    diverged: dict[str, int]
+    """How many trials diverged."""
+
+    def plot(self) -> "Figure":
+        """The learning curves."""
+        from tapwise.plots.comparison import learning_curves
+
+        return learning_curves(self.curves)
+
+    def __repr__(self) -> str:
+        lines = (
+            f"  {name}: {settled:.1f} dB" + (f", {lost} trials diverged" if lost else "")
+            for (name, settled), lost in zip(
+                self.settled_db.items(), self.diverged.values(), strict=True
+            )
+        )
+        return "\n".join(["Comparison of settled errors:", *lines])
+
+
+def compare(
+    filters: Mapping[str, Filter[Any]] | Iterable[Filter[Any]],
+    scene: Scene,
+    *,
+    trials: int = 20,
+    seed: int = 0,
+) -> Comparison:
+    """Run a copy of each filter on the same trials, on threads, and average the squared errors.
+
+    Parameters
+    ----------
+    filters
+        Filters by name, or a list of them. They are left as they are.
+    scene
+        Makes one trial from a random generator, and returns ``x, d``. If it returns the
+        noise-free ``d`` as well, the error is measured against that.
+    trials, seed
+        How many trials, and the seed from which their generators come.
+
+    Examples
+    --------
+    >>> from tapwise import LMS, RLS
+    >>> def scene(rng):
+    ...     x = rng.standard_normal(400)
+    ...     return x, np.convolve(x, [1, -0.5])[:400] + 0.1 * rng.standard_normal(400)
+    >>> round(compare({"LMS": LMS(2), "RLS": RLS(2)}, scene).settled_db["RLS"])
+    -20
+    """
+    named = dict(filters) if isinstance(filters, Mapping) else _named(list(filters))
+    if not named or not all(isinstance(member, Filter) for member in named.values()):
+        raise TypeError("filters must be a list or dictionary of filters, such as [NLMS(8)]")
+    generators = np.random.default_rng(seed).spawn(whole("trials", trials))
+    totals: dict[str, Array] = {}
+    diverged = dict.fromkeys(named, 0)
+    lock = threading.Lock()
+
+    def run_trial(index: int) -> None:
+        x, d, *clean = scene(generators[index])
+        truth = as_signal(clean[0] if clean else d, "d")
+        for name, member in named.items():
+            squared = _squared_errors(copy.deepcopy(member), x, d, truth)
+            known = np.zeros(len(truth), bool) if squared is None else ~np.isnan(squared)
+            with lock:
+                total = totals.setdefault(name, np.zeros((2, len(truth))))
+                if total.shape[1] != len(truth):
+                    raise ValueError("scene must return signals of the same length in every trial")
+                if squared is None:
+                    diverged[name] += 1
+                else:
+                    total += np.where(known, squared, 0), known
+
+    run_each(run_trial, trials, work=np.inf)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        curves = {name: 10 * np.log10(np.divide(*totals[name])) for name in named}
+        tails = {name: totals[name][:, 3 * len(curves[name]) // 4 :].sum(axis=1) for name in named}
+        settled = {name: float(10 * np.log10(np.divide(*tail))) for name, tail in tails.items()}
+    return Comparison(curves, settled, diverged)
+
+
+def _named(filters: list[Filter[Any]]) -> dict[str, Filter[Any]]:
+    """Name filters by their class, with their place in the list where that is not enough."""
+    classes = [type(member).__name__ for member in filters]
+    return {
+        name if classes.count(name) == 1 else f"{place}: {member!r}": member
+        for place, (name, member) in enumerate(zip(classes, filters, strict=True), 1)
+    }
+
+
+def _squared_errors(member: Filter[Any], x: ArrayLike, d: ArrayLike, truth: Array) -> Array | None:
+    """With the latency taken out, which leaves gaps at the end. None on divergence."""
+    try:
+        output = member.adapt(x, d).output[member.latency :]
+    except DivergenceError:
+        return None
+    squared = np.full(len(truth), np.nan)
+    errors = np.abs(truth[: len(output)] - output).astype(np.float64) ** 2
+    squared[: len(output)] = errors if errors.ndim == 1 else errors.mean(axis=1)
+    return squared

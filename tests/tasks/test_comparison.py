@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+import tapwise as tw
+
+
+def scene(rng):
+    x = rng.standard_normal(3000)
+    clean = np.convolve(x, [1, -0.5])[:3000]
+    return x, clean + 0.1 * rng.standard_normal(3000), clean
+
+
+def test_curves_follow_the_theory_of_lms():
+    given = tw.LMS(8, step=0.005)
+    result = tw.compare([given, tw.LMS(8, step=1), tw.RLS(8)], scene, trials=40)
+    slow, wild, _ = result.curves
+    assert result.settled_db[slow] == pytest.approx(10 * np.log10(0.01 * 0.005 * 8 / 2), abs=0.7)
+    decay = np.mean(10 ** (result.curves[slow][90:110] / 10))
+    assert decay == pytest.approx(1.25 * (1 - 0.005) ** 200, rel=0.2)
+    assert result.diverged == {slow: 0, wild: 40, "RLS": 0}
+    assert "40 trials diverged" in repr(result) and not given.weights.any()
+    assert len(result.plot().axes[0].lines) == 3
+
+
+def test_the_seed_decides_the_trials():
+    first, again, other = (
+        tw.compare({"f": tw.NLMS(2)}, scene, trials=3, seed=s) for s in (1, 1, 2)
+    )
+    np.testing.assert_allclose(first.curves["f"], again.curves["f"], atol=1e-9)
+    assert first.settled_db != other.settled_db
