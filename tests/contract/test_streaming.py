@@ -41,8 +41,8 @@ def test_push_and_learn_match_adapt(kind, dtype):
 def test_push_takes_several_channels(kind):
     (x, d), (other, _) = scene(400), scene(400, seed=1)
     rows, f, errors = np.c_[x, other], make(kind), []
-    for row, target in zip(rows.tolist(), d.tolist(), strict=True):
-        f.push(row)
+    for n, target in enumerate(d.tolist()):
+        f.push(rows[n] if n % 3 else rows[n].tolist())
         errors.append(f.learn(target))
     assert_same(errors, make(kind).adapt(rows, d).error)
 

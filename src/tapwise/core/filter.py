@@ -1,12 +1,10 @@
-"""The Filter contract: blocks, single samples, histories and saving, around a method's loop."""
+"""The Filter contract: blocks, single samples, and histories, around a method's loop."""
 
 import copy
-import inspect
-import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,18 +12,13 @@ from numpy.typing import ArrayLike
 from tapwise.core import delay_line, signals
 from tapwise.core.errors import DivergenceError
 from tapwise.core.history import recorded_names, stack_padded
-from tapwise.core.saving import Saveable, conform
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
+from tapwise.core.stream import State, Stream
 from tapwise.core.threads import run_each
 
-State = TypeVar("State")
-
-MAX_TAPS = 2**22
-MAX_REGRESSOR = 2**24
 NO_TRACE = np.empty((0, 0))
 _FITS_32_BITS = 1e38
-_DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")}
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +33,7 @@ class Run:
     """Each recorded quantity by name, time first."""
 
 
-class Filter(Saveable, Generic[State]):
+class Filter(Stream[State]):
     """An adaptive filter: it estimates ``d[n]`` from the last `taps` samples of ``x``.
 
     Time runs down axis 0. ``x`` is ``(n,)`` or ``(n, channels)`` and ``d`` is ``(n,)`` or
@@ -51,9 +44,6 @@ class Filter(Saveable, Generic[State]):
     A method keeps each constructor argument in an attribute of the same name, holds what it
     learns for one output in a dataclass, and supplies `_new_state` and `_learn`.
     """
-
-    latency: int = 0
-    """How many samples late ``output`` and ``error`` come."""
 
     self_tuning: ClassVar[bool] = False
     """Whether the defaults suit any units and never diverge."""
@@ -68,21 +58,7 @@ class Filter(Saveable, Generic[State]):
     # Whether the state must see every input, as when it holds buffers besides the delay line.
     _buffers_input: ClassVar[bool] = False
 
-    _line: Array
-    _pushed: bool
-    _as_number: Callable[[Any], Any]
-
-    def __init__(self, taps: int, *, span: int | None = None) -> None:
-        """`span` is how many samples a regressor may reach back, if more than `taps`."""
-        self._taps = whole("taps", taps, most=MAX_TAPS)
-        self._span = span or self._taps
-        self.reset()
-
     # What a method supplies.
-
-    @abstractmethod
-    def _new_state(self, channels: int, dtype: np.dtype[Any]) -> State:
-        """The state of one output before any learning: a dataclass of arrays and numbers."""
 
     @abstractmethod
     def _learn(self, state: State, line: Array, d: Array, output: Array, trace: Array) -> None:
@@ -98,9 +74,7 @@ class Filter(Saveable, Generic[State]):
     def _push_number(self, x: Any) -> Any:
         """`push`, for a finite number on one channel. Methods override this to be faster."""
         delay_line.shift(self._line, self._span, x)
-        output = np.empty(1, self._dtype)
-        self._predict(self._states[0], self._line, output)
-        return output[0]
+        return self._newest_output()
 
     def _learn_number(self, d: Any) -> Any:
         """`learn`, for a finite number and one output. Methods override this to be faster."""
@@ -108,25 +82,12 @@ class Filter(Saveable, Generic[State]):
         self._learn(self._states[0], self._line, target, output, NO_TRACE)
         return target[0] - output[0]
 
-    def _check_state(self, state: State) -> None:
-        """Raise ``ValueError`` if a loaded state would lead the loop out of bounds."""
-
     # The contract.
-
-    @property
-    def taps(self) -> int:
-        """How many samples of each channel form the regressor."""
-        return self._taps
 
     @property
     def recordable(self) -> tuple[str, ...]:
         """The names that `adapt` can record."""
         return (*self._sampled, *self._traced)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that make a fresh filter like this one."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def adapt(
         self, x: ArrayLike, d: ArrayLike, record: str | Iterable[str] = (), every: int = 1
@@ -175,16 +136,19 @@ class Filter(Saveable, Generic[State]):
 
     def push(self, x: Any) -> Any:
         """Take one sample (a number, or one for each channel) and return the output."""
-        if type(x) in self._number_types and abs(x) < _FITS_32_BITS and not self._pushed:
-            self._pushed = True
-            return self._as_number(self._push_number(x))
+        if self._number_types and not self._pushed:
+            if type(x) in self._number_types and self._channels == 1 and abs(x) < _FITS_32_BITS:
+                self._pushed = True
+                return self._as_number(self._push_number(x))
+            if self._is_ready(x, ()) and len(x) == self._channels:
+                self._line, self._pushed = self._extended(x, x[:0]), True
+                return self._as_number(self._newest_output())
         sample = self._one_sample(x, "x")
         signals.check_finite(sample[0], "x")
         self._prepare(sample, None)
         self._settle_pushed()
         block = signals.for_loops(sample, self._line.dtype)
-        self._line = self._extended(block, block[:0])
-        self._pushed = True
+        self._line, self._pushed = self._extended(block, block[:0]), True
         return _narrowed(self._outputs(self._line, 1), sample.dtype)[0]
 
     def learn(self, d: Any) -> Any:
@@ -205,137 +169,6 @@ class Filter(Saveable, Generic[State]):
         self._pushed = False
         run = self._run(signals.for_loops(sample, self._line.dtype), NO_TRACE)
         return _narrowed(run.error, sample.dtype)[0]
-
-    def reset(self) -> None:
-        """Forget everything but the settings."""
-        self._dtype: np.dtype[Any] | None = None
-        self._channel_shape: tuple[int, ...] | None = None
-        self._output_shape: tuple[int, ...] | None = None
-        self._channels = 0
-        self._states: list[State] = []
-        self._line = np.empty(0)
-        self._late_targets: Array = np.empty(0)
-        self._pushed = False
-        self._samples = 0
-        # The types of number that `push` and `learn` can take with no conversion.
-        self._number_types: tuple[type, ...] = ()
-
-    def __repr__(self) -> str:
-        shown = (
-            f"{name}={'[...]' if isinstance(value, np.ndarray) else repr(value)}"
-            for name, value in self.settings.items()
-            if value is not None
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
-
-    # Taking signals in.
-
-    def _is_ready(self, signal: Any, shape: tuple[int, ...] | None) -> bool:
-        """Whether a signal can go to the loops as it is, which short blocks depend on."""
-        return (
-            type(signal) is np.ndarray
-            and signal.dtype is self._dtype
-            and (
-                signal.ndim == 1 if shape == () else signal.ndim == 2 and signal.shape[1:] == shape
-            )
-            and signal.flags.carray
-        )
-
-    def _accept(self, x: ArrayLike, d: ArrayLike) -> tuple[Array, Array, np.dtype[Any]]:
-        """Check a block and fit the state to it. Also return the type that it came in."""
-        x, d = signals.as_signal(x, "x"), signals.as_signal(d, "d")
-        signals.check_same_length(x, "x", d, "d")
-        signals.check_finite(x, "x")
-        signals.check_finite(d, "d", gaps=True)
-        self._prepare(x, d)
-        dtype = self._line.dtype
-        return signals.for_loops(x, dtype), signals.for_loops(d, dtype), np.result_type(x, d)
-
-    def _one_sample(self, value: ArrayLike, name: str) -> Array:
-        sample = signals.as_numbers(value, name)
-        if sample.ndim > 1:
-            raise ValueError(f"{name} must be one sample, not shape {sample.shape}; use adapt()")
-        if type(value) in (int, float, complex) and self._dtype is not None:
-            # A Python number has no precision of its own, so it takes the filter's.
-            sample = sample.astype(np.result_type(self._dtype, value))
-        return signals.as_signal(sample[np.newaxis], name)
-
-    def _wider(self, *blocks: Array | None) -> np.dtype[Any]:
-        given = [block.dtype for block in blocks if block is not None]
-        return np.result_type(*given, np.float32 if self._dtype is None else self._dtype)
-
-    def _prepare(self, x: Array | None, d: Array | None) -> None:
-        """Make the state fit these signals, or raise before changing it."""
-        if self._dtype is None:
-            assert x is not None
-            self._start(x.shape[1:], None if d is None else d.shape[1:], self._wider(x, d))
-        if x is not None:
-            signals.check_channels(x, "x", self._channels)
-        if d is not None and self._output_shape is not None:
-            signals.check_channels(d, "d", len(self._states))
-        if (dtype := self._wider(x, d)) != self._dtype:
-            self._widen(dtype)
-        if d is not None and self._output_shape is None:
-            self._branch(d.shape[1:])
-
-    def _start(
-        self,
-        channel_shape: tuple[int, ...],
-        output_shape: tuple[int, ...] | None,
-        dtype: np.dtype[Any],
-    ) -> None:
-        channels = math.prod(channel_shape)
-        if self._span * channels > MAX_REGRESSOR:
-            raise ValueError(
-                f"{self._span:,} taps of {channels:,} channels pass the limit of "
-                f"{MAX_REGRESSOR:,} weights; use fewer, or transpose x if time runs across it"
-            )
-        self._states = [self._new_state(channels, dtype)]
-        self._dtype, self._channels, self._channel_shape = (
-            _DTYPES[dtype.name],
-            channels,
-            channel_shape,
-        )
-        self._line = np.zeros(self._kept, dtype)
-        self._late_targets = np.zeros((self.latency, 1), dtype)
-        if output_shape is not None:
-            self._branch(output_shape)
-
-    def _branch(self, output_shape: tuple[int, ...]) -> None:
-        """Give each output its own state, once the first targets show how many there are."""
-        outputs = math.prod(output_shape)
-        self._states += [copy.deepcopy(self._states[0]) for _ in range(outputs - 1)]
-        self._late_targets = np.repeat(self._late_targets, outputs, axis=1)
-        self._output_shape = output_shape
-        self._allow_numbers()
-
-    def _widen(self, dtype: np.dtype[Any]) -> None:
-        template = self._new_state(self._channels, dtype)
-        self._states = [conform(state, template) for state in self._states]
-        self._line = self._line.astype(dtype)
-        self._late_targets = self._late_targets.astype(dtype)
-        self._dtype = _DTYPES[dtype.name]
-        self._allow_numbers()
-
-    def _allow_numbers(self) -> None:
-        if self._channel_shape == self._output_shape == () and not self.latency:
-            dtype = self._line.dtype
-            plain = complex if dtype.kind == "c" else float
-            self._number_types = (plain, dtype.type)
-            self._as_number = plain if dtype == plain else dtype.type
-
-    @property
-    def _kept(self) -> int:
-        """The least size of the delay line: the last regressor and one older sample."""
-        return (self._span + 1) * self._channels
-
-    def _extended(self, x: Array, d: Array) -> Array:
-        line = np.empty(x.size + (self._span + 1) * self._channels, self._dtype)
-        flat_x, flat_d = x if x.ndim == 1 else x.ravel(), d if d.ndim == 1 else d.ravel()
-        if not delay_line.extend(self._line, flat_x, self._channels, flat_d, line):
-            signals.check_finite(x, "x")
-            signals.check_finite(d, "d", gaps=True)
-        return line
 
     # Running the method.
 
@@ -390,6 +223,11 @@ class Filter(Saveable, Generic[State]):
         )
         return outputs.T if self._output_shape else outputs[0]
 
+    def _newest_output(self) -> Any:
+        output = np.empty(1, self._dtype)
+        self._predict(self._states[0], self._line, output)
+        return output[0]
+
     def _gaps(self, count: int) -> Array:
         return np.full((count, *(self._output_shape or ())), np.nan, self._dtype)
 
@@ -442,61 +280,7 @@ class Filter(Saveable, Generic[State]):
                 history[name] = values if d.ndim == 2 else values[:, 0]
         return self._narrowed(Run(output, error, history), given)
 
-    def _per_output(self, values: list[Any]) -> Any:
-        """Join one value of each state on a last axis, if the targets had that axis."""
-        if not self._output_shape:
-            return values[0]
-        rows = [np.asarray(value) for value in values]
-        return np.moveaxis(stack_padded(rows, rows[0]), 0, -1)
-
-    # Saving.
-
-    def _export(self) -> dict[str, Any]:
-        if self._dtype is None:
-            return {"settings": self.settings, "stream": None}
-        stream = {
-            "dtype": self._dtype.name,
-            "channel_shape": self._channel_shape,
-            "output_shape": self._output_shape,
-            "states": self._states,
-            "line": self._line[: self._kept],
-            "late_targets": self._late_targets,
-            "pushed": self._pushed,
-            "samples": self._samples,
-        }
-        return {"settings": self.settings, "stream": stream}
-
-    @classmethod
-    def _restore(cls, content: dict[str, Any]) -> Self:
-        model = cls(**content["settings"])
-        if (stream := content["stream"]) is None:
-            return model
-        channel_shape, output_shape = stream["channel_shape"], stream["output_shape"]
-        if math.prod(output_shape or ()) != len(stream["states"]):
-            raise ValueError("its outputs and states differ in number")
-        model._start(
-            _axis(channel_shape),
-            None if output_shape is None else _axis(output_shape),
-            _DTYPES[stream["dtype"]],
-        )
-        for name in ("states", "line", "late_targets", "pushed", "samples"):
-            setattr(model, f"_{name}", conform(stream[name], getattr(model, f"_{name}")))
-        for state in model._states:
-            model._check_state(state)
-        return model
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        self.__dict__.update(attributes)
-        if self._dtype is not None:  # an unpickled dtype is a copy, which `_is_ready` would miss
-            self._dtype = _DTYPES[self._dtype.name]
-
 
 def _narrowed(values: Array, given: np.dtype[Any]) -> Array:
     """Return `values` in the precision of the type `given`."""
     return values.astype(np.result_type(given, 1j if values.dtype.kind == "c" else 1), copy=False)
-
-
-def _axis(stored: list[int]) -> tuple[int, ...]:
-    if len(stored) > 1:
-        raise ValueError(f"a signal cannot have the axes {stored}")
-    return tuple(whole("an axis", size, most=signals.MAX_CHANNELS) for size in stored)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tapwise.core.compiling import compiled_in_place, part
-from tapwise.core.filter import MAX_REGRESSOR, Filter
+from tapwise.core.filter import Filter
 from tapwise.core.signals import Array
+from tapwise.core.stream import MAX_REGRESSOR
 from tapwise.linear import information
 from tapwise.linear.information import LeastSquaresFilter
 from tapwise.linear.levels import power

@@ -48,8 +48,8 @@ class LMSFamily(GradientFilter[GradientState]):
         return lms_loop.push_one(self._states[0].weights, self._line, x)
 
     def _learn_number(self, d: Any) -> Any:
-        state = self._states[0]
-        error = lms_loop.learn_one(state.weights, state.levels, self._line, d, self._rule)
+        state, channels = self._states[0], self._channels
+        error = lms_loop.learn_one(state.weights, state.levels, self._line, channels, d, self._rule)
         if error != error:
             raise self._diverged(self._line, np.array([d]))
         return error

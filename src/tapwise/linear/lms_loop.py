@@ -68,12 +68,14 @@ def push_one(weights: Array, line: Array, x: complex) -> Any:
 
 
 @compiled_step
-def learn_one(weights: Array, memory: Array, line: Array, d: complex, rule: Array) -> Any:
-    """Learn the newest sample of one channel, and return the error, or NaN on divergence."""
-    recipe, target = recipe_now(rule, memory, len(weights)), weights.dtype.type(d)
-    output, energy = _learn_sample(weights, memory, line, 1, target, recipe)
+def learn_one(
+    weights: Array, memory: Array, line: Array, channels: int, d: complex, rule: Array
+) -> Any:
+    """Learn the newest sample, and return the error, or NaN on divergence."""
+    recipe, target = recipe_now(rule, memory, len(weights) // channels), weights.dtype.type(d)
+    output, energy = _learn_sample(weights, memory, line, channels, target, recipe)
     _apply_leakage(weights, memory)
-    sums = measure_one(line, 1, target, output)
+    sums = measure_one(line, channels, target, output)
     return target - output if review(memory, weights, sums, stride(recipe, energy)) else np.nan
 
 

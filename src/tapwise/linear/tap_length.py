@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tapwise.core.compiling import compiled
-from tapwise.core.filter import MAX_TAPS
 from tapwise.core.settings import Setting, nonnegative, optional, positive, whole
 from tapwise.core.signals import Array
+from tapwise.core.stream import MAX_TAPS
 from tapwise.linear.base import LinearFilter
 from tapwise.linear.stability import safe_step, step_too_large
 
