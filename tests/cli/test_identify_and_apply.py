@@ -31,12 +31,20 @@ def test_identify_needs_signals_of_one_length(tapwise, wanted):
     assert "same length" in tapwise("identify monday.csv -c y -r short.npy", status=2).stderr
 
 
-@pytest.mark.parametrize("options", ["", "--causal"])
+@pytest.mark.parametrize("options", ["", "--causal", "--nonlinear"])
 def test_a_model_of_cancel_cleans_the_same_columns(tapwise, wanted, options):
     tapwise(f"cancel monday.csv -c y --save-model m.npz {options}")
     assert tapwise("apply m.npz tuesday.csv -o clean.csv --json")["reduction_db"] > 22
     assert_allclose(pd.read_csv("clean.csv").y[20:], wanted[20:], atol=0.01)
     assert len(tw.load("m.npz").apply(wanted)) == len(wanted)
+
+
+def test_a_causal_model_keeps_the_offset_of_the_primary(tapwise, planted):
+    reference, wanted, primary = planted()
+    np.save("a.npy", np.column_stack([primary + 3, reference + 5]))
+    tapwise("cancel a.npy -c 1 --causal --save-model m.npz")
+    tapwise("apply m.npz a.npy -o clean.npy")
+    assert_allclose(np.load("clean.npy")[20:, 0], wanted[20:] + 3, atol=0.015)
 
 
 @pytest.mark.parametrize("name", ["tuesday.csv", "input.csv"])

@@ -60,6 +60,21 @@ def test_output_keeps_up_with_input_that_is_cut_anywhere(sound, rate):
     assert max(lags) < 4 * 0.05 * rate
 
 
+def test_a_filter_with_latency_loses_no_frame(sound, monkeypatch):
+    class Late:
+        latency, queue = 300, np.zeros(300)
+
+        def adapt(self, x, d):
+            late, self.queue = np.split(np.concatenate([self.queue, -d]), [len(d)])
+            return tw.Run(0 * late, late, {})
+
+    monkeypatch.setattr("tapwise.jobs.stream._live_filter", lambda *given: Late())
+    for count in (100, len(sound)):
+        sink = io.BytesIO()
+        cancel_stream(io.BytesIO(raw(sound[:count])), sink, rate=4000)
+        assert_array_equal(decoded(sink.getvalue()), decoded(raw(sound[:count])) * [-1, 1])
+
+
 def test_a_file_with_a_header_is_refused(tapwise):
     result = tapwise("cancel - --stream --rate 4000", stdin=b"RIFF" + bytes(400), status=2)
     assert "raw samples" in result.stderr

@@ -78,11 +78,18 @@ def test_text_to_parquet_keeps_codes_and_whole_numbers(table, rewrite, tmp_path)
 
 
 def test_matlab_keeps_shapes_and_other_variables(tmp_path, rewrite):
-    variables = {"eeg": X.T, "run": {"ref": Z, "Fs": 250}, "who": "me", "gains": [1, 2, 3]}
+    variables = {
+        "eeg": X.T,
+        "run": {"ref": Z, "Fs": 250},
+        "who": "me",
+        "gains": [1, 2, 3],
+        "ok": True,
+    }
     scipy.io.savemat(tmp_path / "a.mat", variables)
     assert read_signals(tmp_path / "a.mat", "run.ref")[1] == 250
     rewrite(tmp_path / "a.mat", tmp_path / "b.mat", "eeg_2,run.ref")
     written = scipy.io.loadmat(tmp_path / "b.mat", simplify_cells=True)
+    assert ("ok", (1, 1), "logical") in scipy.io.whosmat(tmp_path / "b.mat")
     assert_array_equal(written["eeg"], (X * [1, 0.5]).T)
     assert_array_equal(written["run"]["ref"], Z / 2)
     assert (written["who"], written["gains"].tolist()) == ("me", [1, 2, 3])

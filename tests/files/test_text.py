@@ -40,6 +40,8 @@ FORMS = {
     "aligned with units": "u (V)  y (V)\n" + BODY.replace(",", " "),
     "comment below names": "u,y\n# started late\n" + BODY,
     "units": "u,y\nmV,V\n" + BODY,
+    "single quotes": "'u','y'\n'mV','mV'\n" + BODY,
+    "settings beside the names": "u,y,Start,Step\nVolt,Volt,-6e-3,1e-5\n" + BODY,
     "groups": "in,\nu,y\n" + BODY,
     "unit in name": "u (mV),y [°C]\n" + BODY,
     "case and spaces": " U , Y \n" + BODY,
@@ -51,6 +53,8 @@ FORMS = {
     "one remark": "u,y,comment\n" + BODY.replace(",4", ",4,door slammed"),
     "totals": "id,u,y\n" + "".join(f"a,{line}\n" for line in BODY.split()) + "Total,6.4,1236\n",
     "remark of two lines": "note,u,y\n" + '"two\nlines"' + "".join(f",{r}\n" for r in BODY.split()),
+    "label like a comment": "id,u,y\n"
+    + "".join(f"{'# ' * (n == 2)}a,{r}\n" for n, r in enumerate(BODY.split())),
     "inch mark in title": 'Pipe, 5" wide\n' + CLEAN,
     "footer": CLEAN + "\nEnd of data\n",
     "typographic minus": CLEAN.replace("-", "−"),

@@ -61,6 +61,8 @@ def _numeric_clock(
     named = _TIME.fullmatch(name)
     # These are also names of signals, such as a temperature.
     maybe = re.fullmatch(r"(?:t|ts)(?:[\W_]+(?P<unit>.*?)\W*)?", name) or name in _UNITS
+    if index == 0 and not maybe and unit.strip("()[]").lower() in _UNITS:
+        maybe, name = True, unit
     if not (named or maybe or index == 0 or name in _COUNTERS):
         return False, None
     try:

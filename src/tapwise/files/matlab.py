@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.io
@@ -14,6 +14,7 @@ from tapwise.files.outputs import Outputs
 from tapwise.files.recording import Array, Edit, Recording, check_size
 
 _RATE_NAME = re.compile(r"(.*\.)?(fs|sr|s?rate|sampl(e|ing)_?(rate|freq(uency)?))", re.IGNORECASE)
+_CLASSES = {"double": np.float64, "single": np.float32, "logical": bool}
 _HDF5_VERSION = 2
 _LONGEST_NAME = 63
 
@@ -24,10 +25,14 @@ class MatlabRecording(Recording):
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
             is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == _HDF5_VERSION
-            loaded, lost = _load_hdf5(path) if is_hdf5 else (scipy.io.loadmat(file), [])
+            loaded, lost = _load_hdf5(path) if is_hdf5 else (_load(file), [])
         self.variables = {name: v for name, v in loaded.items() if not name.startswith("__")}
         matrices = {name: holder[key] for name, holder, key in _matrices(self.variables)}
         length = max((max(matrix.shape) for matrix in matrices.values()), default=0)
+        if length < 2:
+            raise ValueError(
+                f"{path} holds no numeric vector or matrix; convert tables with table2array"
+            )
         signals = {name: _upright(m) for name, m in matrices.items() if max(m.shape) == length}
         check_size(path, length, sum(matrix.shape[1] for matrix in signals.values()))
         self.homes = [(name, n) for name, m in signals.items() for n in range(m.shape[1])]
@@ -74,6 +79,15 @@ def _matrices(variables: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]
 
 def _upright(matrix: Array) -> Array:
     return matrix.T if matrix.shape[0] < matrix.shape[1] else matrix
+
+
+def _load(file: BinaryIO) -> dict[str, Any]:
+    variables = scipy.io.loadmat(file)
+    # MATLAB stores whole numbers compactly. SciPy's option to undo that drops imaginary parts.
+    for name, _, kind in scipy.io.whosmat(file):
+        if kind in _CLASSES and variables[name].dtype.kind in "iu":
+            variables[name] = variables[name].astype(_CLASSES[kind])
+    return variables
 
 
 def _load_hdf5(path: Path) -> tuple[dict[str, Any], list[str]]:

@@ -11,6 +11,7 @@ import clevercsv
 from tapwise.files.recording import check_size
 from tapwise.files.text_numbers import is_gap, is_number, proven_marks
 
+_PLAIN_CELLS = "keep units out of the cells, and put complex values in columns NAME_re and NAME_im"
 _SAMPLE_LINES = 30
 _SAMPLE_CHARACTERS = 20_000
 _HEADER_ROWS = 3  # groups, names and units
@@ -44,7 +45,7 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     """Work out the layout from the first lines of a file."""
     sample = [line for line in lines if _has_data(line)][-_SAMPLE_LINES:]
     if not sample:
-        raise ValueError(f"{path} holds no rows of numbers; check that it is the right file")
+        raise ValueError(f"{path} holds no rows of numbers; check the file: {_PLAIN_CELLS}")
     check_size(path, 1, 1 + max(map(sample[-1].count, ",;\t")))
     delimiter = _delimiter(lines, sample)
     rows = [split(line, delimiter) for line in lines]
@@ -56,17 +57,20 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     if not numeric:
         raise ValueError(
             f"{path} has no column of plain numbers: a row reads {sample[-1][:80]!r}; "
-            "keep units out of the cells, and put complex values in columns NAME_re and NAME_im"
+            f"{_PLAIN_CELLS}"
         )
     first = _first_data_row(rows, numeric, dated)
     is_numbered = _numbers_columns(rows, first)
     headers = [] if is_numbered else _header_rows(rows, first, width)
-    names, units = [str(number + 1) for number in range(width)], []
+    names = [str(number + 1) for number in range(width)]
+    units: list[str] = []
     number = 0 if is_numbered else None
     if headers:
         number, units = _pick_header(rows, headers, width)
         place = f"{path}, line {number + 1}"
-        names = _lined_up(place, lines[number], delimiter, rows[first:], body, numeric[-1] + 1)
+        names = _lined_up(
+            place, lines[number], delimiter, rows[number + 1 :], body, numeric[-1] + 1
+        )
     marks = proven_marks(row[index] for row in body for index in numeric)
     first += is_numbered
     return Layout(delimiter, first, names, units, numeric[-1] + 1, marks, number)
@@ -118,7 +122,9 @@ def _kinds(body: list[list[str]]) -> tuple[list[int], list[int]]:
             numeric.append(index)
         elif 2 * sum(cell[0].isdigit() for cell in filled) > len(filled):
             dated.append(index)
-    return numeric, dated
+    # A column that is mostly empty says little about where the data starts.
+    full = [n for n in numeric if 2 * sum(is_number(row[n]) for row in body) > len(body)]
+    return full or numeric, dated
 
 
 def _first_data_row(rows: list[list[str]], numeric: list[int], dated: list[int]) -> int:
@@ -191,7 +197,7 @@ def _pick_header(rows: list[list[str]], headers: list[int], width: int) -> tuple
     def merit(number: int) -> tuple[bool, bool, int]:
         cells = _trimmed(rows[number])
         is_units = all(map(_UNIT.fullmatch, cells)) or len(set(cells)) == 1 < width
-        return len(cells) >= width, not is_units, min(width, len(set(cells) - {""}))
+        return len(cells) >= width, not is_units, len(set(cells[:width]) - {""})
 
     best = max(headers, key=merit)
     return best, [] if best == headers[0] else _trimmed(rows[headers[0]])
@@ -199,7 +205,7 @@ def _pick_header(rows: list[list[str]], headers: list[int], width: int) -> tuple
 
 def _trimmed(row: list[str]) -> list[str]:
     """Cells without spaces around them, or the sign that makes their line a comment."""
-    cells = [cell.strip().strip('"') for cell in row]
+    cells = [re.sub(r"""^(["'])(.*)\1$""", r"\2", cell.strip()) for cell in row]
     return [re.sub(r"^[#%]\s*(?=\w)", "", cells[0]), *cells[1:]]
 
 
@@ -207,7 +213,7 @@ def _lined_up(
     place: str,
     line: str,
     delimiter: str,
-    data: list[list[str]],
+    below: list[list[str]],
     body: list[list[str]],
     least_width: int,
 ) -> list[str]:
@@ -220,9 +226,9 @@ def _lined_up(
         names = next((cells for cells in splits if len(cells) == width), names)
     labels = [row[0].strip() for row in body]
     has_labels = all(label.isdigit() for label in labels) and len(set(labels)) == len(labels)
-    if len(names) == least_width - 1 and has_labels and data[0][0].strip() == "1":
+    if len(names) == least_width - 1 and has_labels and below[0][:1] == ["1"]:
         return ["", *names]  # R gives no name to its row numbers
-    is_used = any(len(row) == len(names) for row in data)
+    is_used = any(not any(names[len(row) :]) for row in below)
     if len(names) < least_width or not (is_used or all(map(_OPTIONAL.fullmatch, names[width:]))):
         raise ValueError(
             f"{place}: {len(names)} names above {width} columns; give each column one name, and "

@@ -132,6 +132,10 @@ class TextRecording(Recording):
             self.notes.append(
                 f"Line {number + 1} of {self.path} was taken for names, not for data."
             )
+        if len(self.numeric) > self.length:
+            self.notes.append(
+                f"{self.path} has more columns than rows; if each row is a signal, transpose it."
+            )
         if totals := [line for line in self.below if any(map(str.isdigit, line))]:
             self.notes.append(f"The end of {self.path} was not taken for data: {totals[0][:60]!r}.")
         skipped = np.flatnonzero(np.diff(self._lines) > 1)
@@ -176,7 +180,7 @@ def _parse(place: str, body: str, layout: Layout, lines_above: int) -> pa.Table:
     """One row for each line, empty ones too, so that a row can be traced to its line."""
     names = [str(index) for index in range(len(layout.names))]
     if "#" in body:
-        body = re.sub(r"(?m)^# .*$", "", body)
+        body = re.sub(r"(?m)^# .*$", lambda line: _unless_comment(line[0], layout), body)
     if layout.delimiter == " ":
         while "  " in body:
             body = body.replace("  ", " ")
@@ -192,6 +196,14 @@ def _parse(place: str, body: str, layout: Layout, lines_above: int) -> pa.Table:
     rows = _evened_rows(place, body, layout, lines_above)
     columns = [[row[index] or None for row in rows] for index in range(len(names))]
     return pa.table([pa.array(cells, pa.string()) for cells in columns], names)
+
+
+def _unless_comment(line: str, layout: Layout) -> str:
+    """A row may start with a label such as "# 12"; a comment has no numbers in later cells."""
+    is_row = layout.delimiter != " " and any(
+        map(text_numbers.is_number, line.split(layout.delimiter)[1:])
+    )
+    return line if is_row else ""
 
 
 def _parse_even(body: str, names: list[str], delimiter: str, has_quotes: bool) -> pa.Table:

@@ -98,14 +98,20 @@ def _check_rate(model_file: Path, usage: Usage, rate: float | None) -> None:
         )
 
 
+def _filter_in(model: Any) -> Filter[Any] | None:
+    """The streaming filter that a model is, or is built around."""
+    inner = getattr(model, "linear", model)
+    return inner if isinstance(inner, Filter) else None
+
+
 def _output(model: Any, x: Array, length: int) -> Array:
     """The model's output as ``(length, outputs)``. The input rests after its end."""
     latency = getattr(model, "latency", 0)
     missing = max(0, length + latency - len(x))
     x = np.concatenate([x, np.full((missing, *x.shape[1:]), np.nanmean(x, axis=0), x.dtype)])
     try:
-        if isinstance(model, Filter):  # its delay line still holds the end of the old recording
-            model.apply(np.repeat(x[:1], model.taps, axis=0))
+        if live := _filter_in(model):  # its delay line still holds the end of the old recording
+            model.apply(np.repeat(x[:1], live.taps, axis=0))
         return model.apply(x)[latency : latency + length].reshape(length, -1)
     except ValueError as problem:
         raise ValueError(
@@ -119,7 +125,7 @@ def _compare(
     """Write `d` less the model's output, or that output in its place, and say how much it fits."""
     subtract = usage.task != "identify"
     # A causal run takes offsets out before its filter learns, so the filter knows of none.
-    centre = usage.task == "cancel" and isinstance(model, Filter)
+    centre = usage.task == "cancel" and _filter_in(model) is not None
     reference = x[:]
     if run.rate and run.reference_rate:
         reference = _resampled(reference, run.reference_rate, run.rate, len(d))

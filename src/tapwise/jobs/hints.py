@@ -33,7 +33,7 @@ def pairing_hints(
     if not explained.all():
         unexplained = ", ".join(name for name, ok in zip(names, explained, strict=True) if not ok)
         hints.append(f"The {second} explains nothing in {unexplained}.")
-    if result is not None:
+    if result is not None and result.delay is not None:
         lead = -np.broadcast_to(result.delay, explained.shape)[explained].max()
         if lead >= _LEAST_LEAD and _mostly_leads(result.model):
             hints.append(
@@ -45,7 +45,7 @@ def pairing_hints(
 
 def _mostly_leads(model: Any) -> bool:
     """Whether the response, if there is one to look at, lies mostly at negative lags."""
-    if not hasattr(model, "weights") or getattr(model, "first_lag", 0) >= 0:
+    if getattr(model, "weights", None) is None or getattr(model, "first_lag", 0) >= 0:
         return True
     energies = np.abs(model.weights) ** 2
     return bool(energies[: -model.first_lag].sum() >= _LEADING_SHARE * energies.sum())

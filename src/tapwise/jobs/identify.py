@@ -30,11 +30,6 @@ def identify_files(
     progress: Progress | None = None,
 ) -> Summary:
     """Do what ``tapwise identify`` does. The reference is the system's input."""
-    if nonlinear and output:
-        raise ValueError(
-            "a nonlinear model has no impulse response for -o to write; use --simulated FILE "
-            "for its output, or --save-model FILE"
-        )
     inputs, outputs, others = [measured, reference], [output, simulated], [report, save_model]
     with FileRun("identify", inputs, outputs, others, force=force, progress=progress) as run:
         y, x = run.read_pair(measured, column, reference, reference_column, rate)
@@ -50,12 +45,17 @@ def identify_files(
         run.summary.notes += pairing_hints(
             y.names, result.fit_db, result, first="output", second="input"
         )
-        if output:
+        if output and nonlinear:
+            run.summary.notes.append(
+                f"A nonlinear model has no impulse response, so {output} holds its output."
+            )
+        elif output:
             run.write_new(output, _response(result, y, x, with_lags=formats.has_names(output)))
         run.save_model(save_model, result.model, y, x)
-        if simulated or report:
+        if simulated or report or nonlinear:
             model_output = result.simulate(x[:])
             run.write(simulated, y, model_output)
+            run.write(output if nonlinear else None, y, model_output)
         if report:
             from tapwise.report.figures import fit_figures
 

@@ -18,7 +18,7 @@ from tapwise.tasks.cancellation import cancel
 from tapwise.tasks.estimate import decibels
 
 _PIPE = Path("standard input")
-_PROBE_SAMPLES = 256
+_PROBE_SAMPLES = 16
 
 
 def cancel_stream(
@@ -81,11 +81,9 @@ def cancel_stream(
 
 
 def _live_filter(d: Signals, x: Signals, rate: float, nonlinear: bool) -> Any:
-    """A fresh filter of the kind that ``cancel(causal=True)`` picks for such signals."""
+    """The filter that ``cancel(causal=True)`` picks for such signals. It has heard only silence."""
     primary, reference = (np.zeros((_PROBE_SAMPLES, *s.shape[1:]), np.float32) for s in (d, x))
-    model = cancel(primary, reference=reference, rate=rate, nonlinear=nonlinear, causal=True).model
-    model.reset()
-    return model
+    return cancel(primary, reference=reference, rate=rate, nonlinear=nonlinear, causal=True).model
 
 
 def _cleaned(
@@ -93,14 +91,14 @@ def _cleaned(
 ) -> Iterator[tuple[Array, Array]]:
     """Blocks of frames with their cleaned primaries, lined up despite the filter's latency."""
     waiting = None
-    to_skip = model.latency
+    to_skip = latency = getattr(model, "latency", 0)
     for block in chain(blocks, [None]):
         if block is not None:
             waiting = block if waiting is None else np.concatenate([waiting, block])
-        elif waiting is None or not model.latency:
+        elif waiting is None or not latency:
             return
         else:  # silence with no targets pushes the last samples out
-            block = np.zeros((model.latency, waiting.shape[1]), waiting.dtype)
+            block = np.zeros((latency, waiting.shape[1]), waiting.dtype)
             block[:, d.columns] = np.nan
         reference, primary = (block[:, s.columns].reshape(-1, *s.shape[1:]) for s in (x, d))
         clean = model.adapt(reference, primary).error.reshape(len(block), -1)[to_skip:]
