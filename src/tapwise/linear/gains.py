@@ -1,6 +1,6 @@
 """The gain of an LMS-family update: a step rule times a weighted error.
 
-A new member of the family is a new code here, with its branch in `_weighting` or `_step`.
+A new member of the family is a new code here, with its branch in `_weighted` or `_step`.
 """
 
 from typing import Any, NamedTuple
@@ -84,35 +84,44 @@ def _respond_in_full(
     if target != target:
         memory[_LAST_REAL] = memory[_LAST_IMAG] = 0.0
         return output, 0.0
-    error = target - output
+    error = target * 1.0 - output
     step = _step(recipe, memory, error, energy, overlap, np.finfo(type(target.real)).tiny)
     if recipe.leak:  # shrink all the weights by changing one number
         memory[SHRINKAGE] *= 1 - recipe.step * recipe.leak
         step /= memory[SHRINKAGE]
-    return output, step * _weighting(recipe, power(error)) * error
+    return output, step * _weighted(recipe, error)
 
 
 @part
-def _weighting(recipe: Recipe, squared: float) -> float:
-    """The factor on an error of power `squared`."""
+def _weighted(recipe: Recipe, error: Any) -> Any:
+    """The slope of the cost at `error`."""
     kind, width = recipe.weighting, recipe.width
-    if kind == SQUARED or squared == 0:
-        return 1.0
+    if kind == SQUARED or error == 0:
+        return error
     if kind == CORRENTROPY:
-        return np.exp(squared * (-0.5 / width**2))
+        return np.exp(power(error) * (-0.5 / width**2)) * error
     if kind == FOURTH:
-        return squared
-    size = np.sqrt(squared)
-    if kind == GENERALIZED:
-        raised = (size / width) ** recipe.shape
-        return np.exp(-raised / 2) * raised * (width / size) ** 2 if raised < 2000 else 0.0
+        return power(error) * error
+    size, sign = _polar(error)
     if kind == SIGN:
-        return 1 / size
+        return sign
     if kind == HUBER:
-        return min(1.0, width / size)
+        return min(size, width) * sign
+    if kind == BOUNDED:
+        return max(size - width, 0.0) * sign
     if kind == LOG_COSH:
-        return np.tanh(size / width) * (width / size)
-    return max(0.0, 1 - width / size)  # BOUNDED
+        return width * np.tanh(size * (1 / width)) * sign
+    raised = (size * (1 / width)) ** recipe.shape  # GENERALIZED
+    return np.exp(-raised / 2) * (raised * width**2 / size) * sign if raised < 2000 else 0.0
+
+
+@part
+def _polar(value: Any) -> tuple[float, Any]:
+    """Size and sign. A real number needs neither a root nor a division, which would show."""
+    if value.imag == 0:
+        return abs(value.real), np.copysign(1.0, value.real)
+    size = np.sqrt(power(value))
+    return size, value * (1 / size)
 
 
 @part
@@ -125,9 +134,10 @@ def _step(
         ridge = max(
             memory[ADAPTED] - recipe.rate * recipe.step * slope, _LEAST_RIDGE * recipe.ridge
         )
-        scaled = error / (energy + ridge) ** 2
+        inverse = 1 / (energy + ridge)
+        scaled = error * inverse**2
         memory[ADAPTED], memory[_LAST_REAL], memory[_LAST_IMAG] = ridge, scaled.real, scaled.imag
-        return recipe.step / (energy + ridge)
+        return recipe.step * inverse
     if recipe.step_rule == VARIABLE:
         step = memory[ADAPTED]
         following = recipe.forgetting * step + recipe.rate * power(error)

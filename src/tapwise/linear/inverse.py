@@ -75,13 +75,19 @@ def learn_sample(
 @part
 def project(inverse: Array, u: Array, gain: Array) -> float:
     """Set ``gain = inverse · conj(u)`` and return ``uᵀ gain``."""
+    size = len(gain)
     spread = 0.0
-    for i in range(len(gain)):
-        total = inverse.dtype.type(0)
-        for j in range(len(gain)):
-            total += inverse[i, j] * np.conj(u[j])
-        gain[i] = total
-        spread += (u[i] * total).real
+    for first in range(0, size, 4):  # four rows at a time; the last may be taken twice
+        a, b = np.uintp(first), np.uintp(min(first + 1, size - 1))
+        c, d = np.uintp(min(first + 2, size - 1)), np.uintp(min(first + 3, size - 1))
+        ga = gb = gc = gd = inverse.dtype.type(0)
+        for j in range(size):
+            v = np.conj(u[j])
+            ga, gb = ga + inverse[a, j] * v, gb + inverse[b, j] * v
+            gc, gd = gc + inverse[c, j] * v, gd + inverse[d, j] * v
+        gain[a], gain[b], gain[c], gain[d] = ga, gb, gc, gd
+    for i in range(size):
+        spread += (u[i] * gain[i]).real
     return spread
 
 
