@@ -13,10 +13,10 @@ from tapwise.core.signals import Array
 from tapwise.tasks.distortion_model import Branch, Distortion, Terms
 from tapwise.tasks.distortion_terms import curve, products, regress, straight
 from tapwise.tasks.lag_search import LagSearch
-from tapwise.tasks.lags import convolve, lagged, moving_sum, power
+from tapwise.tasks.lags import convolve, filtered, lagged, power
 from tapwise.tasks.path_fit import Fit
 from tapwise.tasks.path_search import find_path, refine
-from tapwise.tasks.regression import mean_and_peak, quantile
+from tapwise.tasks.regression import NO_WHITENER, mean_and_peak, quantile
 from tapwise.tasks.trust import trust_in, whitener_for
 
 _MOST_ROUNDS = 10
@@ -86,12 +86,12 @@ class Judge:
     """Scores errors by the logarithm of their local power, once whitened: a likelihood."""
 
     def __init__(self, fit: Fit) -> None:
-        self._whitener = whitener_for(fit.error, fit.trust > 0, np.ones(1))
+        self._whitener = whitener_for(fit.error, fit.trust > 0, fit.problem.rows)
         self._used = fit.problem.whitened(self._whitener).usable(fit.searched)
 
     def loss(self, error: Array, size: int = 0) -> float:
         """The score of an error that `size` weights were fitted to."""
-        error = np.convolve(error, self._whitener)[: len(error)][self._used]
+        error = filtered(error, self._whitener)[self._used]
         if not len(error):
             return 0.0
         squares = power(error - mean_and_peak(error)[0])
@@ -166,13 +166,9 @@ def _squared(linear: Cascade) -> Cascade | None:
 def _weighing(cascade: Cascade) -> tuple[Array, Array]:
     """A whitener and trust that suit the error."""
     fit = cascade.fit
-    whitener = whitener_for(cascade.error, fit.trust > 0, np.ones(1))
-    error = np.convolve(cascade.error, whitener)[: len(cascade.error)]
-    lags = range(fit.searched.start, fit.searched.stop + len(whitener) - 1)
-    known = moving_sum(
-        lagged(fit.problem.known, range(len(whitener)), 0, len(error)), len(whitener)
-    )
-    return whitener, trust_in(error, fit.problem.usable(lags) & (known == len(whitener)))
+    whitener = whitener_for(cascade.error, fit.trust > 0, fit.problem.rows)
+    usable = fit.problem.whitened(whitener).usable(fit.searched)
+    return whitener, trust_in(filtered(cascade.error, whitener), usable)
 
 
 def _inner_problem(cascade: Cascade) -> tuple[Array, Array, Array]:
@@ -190,7 +186,7 @@ def _inner_problem(cascade: Cascade) -> tuple[Array, Array, Array]:
         slope = (cascade.after.output(inner + _NUDGE) - cascade.after.output(inner)) / _NUDGE
     slope[abs(slope) < 1e-3] = 1e-3
     trust = trust_in(cascade.error, cascade.fit.problem.usable(cascade.fit.searched))
-    return cascade.inner + cascade.error / slope, np.ones(1), trust * power(slope)
+    return cascade.inner + cascade.error / slope, NO_WHITENER, trust * power(slope)
 
 
 def _refitted(cascade: Cascade, search: LagSearch, curves: list[Branch] | None = None) -> Cascade:

@@ -7,7 +7,7 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.distortion_model import Terms
-from tapwise.tasks.lags import lagged, power
+from tapwise.tasks.lags import filtered, lagged, power
 from tapwise.tasks.regression import GLITCH, thinned
 from tapwise.tasks.selection import Folds, beats, simplest
 
@@ -79,10 +79,8 @@ def regress(
 
     Return None unless they convincingly beat the first of `counts` on held-back blocks.
     """
-    terms = terms[: counts[-1]]
-    if len(whitener) > 1:
-        terms = np.array([np.convolve(row, whitener)[: len(target)] for row in terms])
-        target = np.convolve(target, whitener)[: len(target)]
+    terms = np.array([filtered(row, whitener) for row in terms[: counts[-1]]])
+    target = filtered(target, whitener)
     used = lagged(trust > 0, range(-lags[0], 1 - lags[0]), 0, len(trust))
     sizes = np.sqrt([power(row) @ used / max(used.sum(), 1) for row in terms])
     sizes[sizes < 1e-9 * sizes.max() + np.finfo(float).tiny] = np.inf

@@ -12,7 +12,7 @@ from tapwise.tasks.local_fits import Blocks, glide
 from tapwise.tasks.path_fit import Fit, arrival, most_blocks
 from tapwise.tasks.regression import Regression, quantile
 from tapwise.tasks.selection import CONVINCING, RIDGE_CAUTION, beats, choose_lags, within
-from tapwise.tasks.switches import locate, stretches
+from tapwise.tasks.switches import Stretch, locate, stretches
 from tapwise.tasks.trust import trust_in, unevenness, whitener_for
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 6, 64
@@ -65,7 +65,7 @@ def follow_changes(fit: Fit) -> ChangingPath | None:
     # Blocks grow faster than the path, or their factors would take most of the time.
     count = int(np.count_nonzero(fit.trust)) // (max(_SAMPLES_PER_WEIGHT, weights // 40) * weights)
     count = min(count, _MOST_BLOCKS, most_blocks(fit.problem, lags))
-    if count < _FEWEST_BLOCKS or not (sign_of_change(fit) > CONVINCING or _differs_in_part(fit)):
+    if count < _FEWEST_BLOCKS or not _may_change(fit):
         return None
 
     # The constant stays fixed, or it would follow the wanted signal's slow swings.
@@ -77,7 +77,7 @@ def follow_changes(fit: Fit) -> ChangingPath | None:
         suspects, error, size = _survey(blocks, problem)
         error = problem.target - path.output if path else error
         # The fixed path's error held the change too, so colour and trust are judged afresh.
-        whitened = problem.whitened(whitener_for(error, fit.trust > 0, np.ones(1)))
+        whitened = problem.whitened(whitener_for(error, fit.trust > 0, problem.rows))
         earlier, trust = trust, trust_in(filtered(error, whitened.whitener), whitened.usable(lags))
         if path and whitened is problem and unevenness(trust, earlier) < _SETTLED:
             break
@@ -93,16 +93,20 @@ def follow_changes(fit: Fit) -> ChangingPath | None:
     return path
 
 
+def _may_change(fit: Fit) -> bool:
+    # A path that changes about as fast as the blocks makes neighbours pull opposite ways.
+    return not -2 * CONVINCING < sign_of_change(fit) < CONVINCING or _differs_in_part(fit)
+
+
 def _differs_in_part(fit: Fit) -> bool:
     """Whether the reference explains much of the error where that is loud.
 
     A stretch with a different path is distrusted, and so hardly pulls the weights at all.
     """
     squares = power(filtered(fit.error, fit.whitened.whitener)) * (fit.trust > 0)
-    starts = np.arange(0, len(squares), _CELL)
-    cells = np.minimum.reduceat(
-        np.add.reduceat(squares, np.arange(0, len(squares), 16)), starts // 16
-    )
+    # The quietest eighth of each cell, so that impulses do not make it loud.
+    eighths = np.add.reduceat(squares, np.arange(0, len(squares), _CELL // 8))
+    cells = np.minimum.reduceat(eighths, np.arange(0, len(eighths), 8))
     loud = np.repeat(cells > _LOUD * quantile(cells, 0.5) + 1e-11, _CELL)[: len(squares)]
     if loud.sum() < _SAMPLES_PER_WEIGHT * len(fit.lags) * len(fit.problem.rows) + _CELL:
         return False
@@ -184,11 +188,12 @@ def _path(
 
 def _survey(blocks: Blocks, problem: Regression) -> tuple[list[int], Array, float]:
     """Suspected switches, a first error that follows the changes, and the weights' squared size."""
-    parts = stretches(blocks)
+    singles = [Stretch.of(blocks, range(b, b + 1), each) for b, each in enumerate(blocks.matrices)]
+    parts = stretches(blocks, singles)
     suspects = locate(blocks, parts)
     error = np.empty_like(problem.target)
-    for part in parts:
+    for part in singles if len(parts) == 1 else parts:
         start, stop = blocks.edges[[part.blocks.start, part.blocks.stop]]
         error[start:stop] = problem.error(blocks.lags, part.coefficients, start, stop)
-    size = sum(power(part.coefficients[1:-1]).sum() * len(part.blocks) for part in parts)
-    return suspects, error, size / len(blocks.matrices) + TINY
+    sizes = np.array([power(single.coefficients[1:-1]).sum() for single in singles])
+    return suspects, error, quantile(sizes, 0.75) + TINY

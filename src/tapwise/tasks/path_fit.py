@@ -11,7 +11,14 @@ from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lag_search import first_arrival
 from tapwise.tasks.lags import filtered, lagged, moving_sum, power
 from tapwise.tasks.regression import Regression
-from tapwise.tasks.selection import Choice, Folds, choose_lags, ridge_for, within
+from tapwise.tasks.selection import (
+    Choice,
+    Folds,
+    InformationCriterion,
+    choose_lags,
+    ridge_for,
+    within,
+)
 
 _BLOCKS, _FEWEST_BLOCKS = 16, 8
 # The memory that the matrices of all blocks may take together.
@@ -32,6 +39,8 @@ class Fit:
     matrices: Array
     ridge: float
     folds: Folds
+    is_blind: bool
+    """Whether the lags were chosen without the folds, since those could not judge them."""
     choice: Choice
     coefficients: Array
     """``(constant, weights, −1)`` for `problem`."""
@@ -46,14 +55,17 @@ class Fit:
         ridge = ridge_for(total, samples)
         # With plenty of samples, leaving out a quarter changes little and saves half the time.
         folds = Folds.interleaved(len(matrices), 4 if samples > 20 * len(total) else 8)
-        choice = choose_lags(matrices, lags, ridge, folds)
+        blind = problem.is_experiment and samples > 0 and folds.are_blind(matrices)
+        choice = choose_lags(
+            matrices, lags, ridge, InformationCriterion(samples) if blind else folds
+        )
         coefficients = equations.solve(within(total, lags, choice.lags), ridge)
         error = problem.error(choice.lags, coefficients)
         if whitened is not problem and samples:  # whitening all but removes the constant
             offset = trust @ error / trust.sum()
             coefficients[0] += offset
             error -= offset
-        evidence = (trust, edges, matrices, ridge, folds)
+        evidence = (trust, edges, matrices, ridge, folds, blind)
         return cls(problem, whitened, lags, *evidence, choice, coefficients, error)
 
     @property
@@ -75,7 +87,7 @@ class Fit:
     def of_error(self, lags: range, trust: Array) -> "Fit":
         """A fit to what this one leaves."""
         error = self.error * self.problem.known
-        problem = replace(self.problem, target=error)
+        problem = replace(self.problem, target=error, is_experiment=False)
         whitened = replace(self.whitened, target=filtered(error, self.whitened.whitener))
         return Fit.of(problem, whitened, lags, trust * whitened.usable(lags))
 
@@ -102,10 +114,15 @@ def arrival(problem: Regression, lags: range, coefficients: Array, kept: range) 
     return int(np.clip(lag, kept[0], kept[-1]) + shift)
 
 
+def regressor_energy(problem: Regression, lags: range) -> Array:
+    """The energy in the past of each sample, with glitches held in."""
+    energy = lagged(power(problem.rows).sum(axis=0), lags, 0, len(problem.target))
+    return moving_sum(np.minimum(energy, 4 * len(problem.rows)), len(lags))
+
+
 def block_edges(problem: Regression, lags: range, trust: Array, count: int) -> Array:
     """Cut the recording into blocks that say about as much about the path as each other."""
-    energy = lagged(power(problem.rows).sum(axis=0), lags, 0, len(trust))
-    information = trust * moving_sum(np.minimum(energy, 4 * len(problem.rows)), len(lags))
+    information = trust * regressor_energy(problem, lags)
     used = trust > 0
     shares = information * (0.75 / (information.sum() or 1)) + used * (0.25 / (used.sum() or 1))
     inner = np.searchsorted(np.cumsum(shares), shares.sum() * np.arange(1, count) / count) + 1

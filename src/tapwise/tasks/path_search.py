@@ -7,7 +7,7 @@ from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lag_search import LagSearch, cluster
 from tapwise.tasks.lags import filtered, power
 from tapwise.tasks.path_changes import sign_of_change
-from tapwise.tasks.path_fit import Fit
+from tapwise.tasks.path_fit import Fit, regressor_energy
 from tapwise.tasks.regression import Regression
 from tapwise.tasks.selection import CONVINCING, beats
 from tapwise.tasks.trust import trust_in, unevenness, whitener_for
@@ -36,10 +36,10 @@ def find_path(problem: Regression, search: LagSearch) -> Fit | None:
     fit = _first_fit(problem.shifted(shifts), lags or near_zero)
     if lags and (shifts.any() or lags.start >= near_zero.stop or lags.stop <= 0):
         # A signal that repeats is correlated a period away too; the nearer path is the likelier.
-        near = _first_fit(problem, near_zero)
+        near = _first_fit(problem, near_zero, among=fit.trust > 0)
         rival = near.found or (not fit.found and sign_of_change(near) > sign_of_change(fit) / 2)
         if rival and not _clearly_better(fit, near):
-            fit = near
+            fit = _first_fit(problem, near_zero)
     return refine(fit, search)
 
 
@@ -56,7 +56,7 @@ def refine(fit: Fit, search: LagSearch) -> Fit:
     """Fit and reweigh in turn, and widen the lags while that pays."""
     problem, reweighing = fit.problem, True
     for _ in range(_MOST_PASSES):
-        whitener = whitener_for(fit.error, fit.trust > 0, fit.whitened.whitener)
+        whitener = whitener_for(fit.error, fit.trust > 0, problem.rows, fit.whitened.whitener)
         same_colour = whitener is fit.whitened.whitener
         whitened = fit.whitened if same_colour else problem.whitened(whitener)
         error = filtered(fit.error, whitener)
@@ -110,8 +110,8 @@ def _limited(lags: range, core: range, most: int) -> range:
     return range(start, start + len(core) + spare)
 
 
-def _first_fit(problem: Regression, lags: range) -> Fit:
-    usable = problem.usable(lags)
+def _first_fit(problem: Regression, lags: range, among: Array | bool = True) -> Fit:
+    usable = problem.usable(lags) & among
     calm = usable & ~problem.touched(problem.reference.glitches, lags)
     usable = calm if calm.sum() > usable.sum() / 2 else usable
     return Fit.of(problem, problem, lags, trust_in(problem.target, usable, unexplained=True))
@@ -162,10 +162,18 @@ def _error_power(fit: Fit) -> float:
 
 
 def _settled(fit: Fit, trust: Array) -> bool:
-    """Whether new trust would change the fit little: it is much alike, and rejects nothing big."""
-    squares = power(fit.error)
-    old, new = ((t @ squares) / (t.sum() or 1) for t in (fit.trust, trust))
-    return bool(unevenness(trust, fit.trust) < _SLIGHT and (old < 1.5 * new or old < 1e-13))
+    """Whether new trust would change the fit little.
+
+    It must be much alike overall, and also on the few samples that may matter most: those with
+    large errors, and those at which a spiky reference is active.
+    """
+    if unevenness(trust, fit.trust) >= _SLIGHT:
+        return False
+    for values in (power(fit.error) + 1e-13, regressor_energy(fit.whitened, fit.lags)):
+        old, new = (each @ values / (each.sum() or 1) for each in (fit.trust, trust))
+        if max(old, new) > 1.5 * min(old, new):
+            return False
+    return True
 
 
 def _held_back_losses(fit: Fit, trust: Array, edges: Array) -> Array:
@@ -186,15 +194,23 @@ def _plain_if_better(fit: Fit) -> Fit:
     """
     problem, used = fit.problem, fit.trust > 0
     even = used / (_error_power(fit) or 1)
-    if not fit.found or (fit.whitened is problem and unevenness(fit.trust, even) < _SLIGHT):
+    if not fit.found or (fit.whitened is problem and _settled(fit, even)):
         return fit
     plain = Fit.of(problem, problem, fit.searched, even)
+    if fit.is_blind:  # the response to a lone pulse looks like a run of outliers
+        plain = _grown(plain)
+        return plain if _error_power(plain) < _error_power(fit) / 2 else fit
     if not plain.found or _error_power(plain) > (1 - _SLIGHT / 10) * _error_power(fit):
         return fit
     mine, theirs = (_held_back_losses(each, even, plain.edges) for each in (plain, fit))
     clear = mine.sum() < (1 - _SLIGHT) * theirs.sum() or equations.significance(theirs - mine) > 2
     if not clear or np.median(mine - 1.1 * theirs) > 0:  # one glitch must not decide
         return fit
+    return _grown(plain)
+
+
+def _grown(plain: Fit) -> Fit:
+    problem = plain.problem
     while (lags := _widened(plain)) != plain.searched:
-        plain = Fit.of(problem, problem, lags, problem.usable(lags) * even.max())
+        plain = Fit.of(problem, problem, lags, problem.usable(lags) * plain.trust.max())
     return plain

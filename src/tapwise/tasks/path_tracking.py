@@ -45,7 +45,7 @@ def track(problem: Regression, lags: range, error: Array) -> Tracked | None:
     A quick filter can also predict a coloured wanted signal from its own latest updates. So the
     output comes from old weights, old enough that a decoy reference achieves next to nothing.
     """
-    whitener = whitener_for(error, problem.usable(lags), np.ones(1))
+    whitener = whitener_for(error, problem.usable(lags), problem.rows)
     whitened = problem.whitened(whitener)
     error = filtered(error, whitener)
     trust = trust_in(error, whitened.usable(lags), unexplained=True)

@@ -16,7 +16,9 @@ GLITCH = 8.0
 # A mean within this many standard errors of zero, and this share of the deviation, is no offset.
 _CHANCE_ERRORS, _CHANCE_SHARE = 4.0, 0.15
 # Below this share of samples with a whole past, those with filled-in gaps are used too.
-_ENOUGH_WHOLE = 0.2
+_ENOUGH_WHOLE = 0.01
+
+NO_WHITENER = np.ones(1)
 
 
 @dataclass(eq=False)
@@ -72,8 +74,10 @@ class Regression:
     scale: float
     records: tuple[int, ...]
     """Where each record starts, and where the last one ends."""
-    whitener: Array = field(default_factory=lambda: np.ones(1))
+    whitener: Array = field(default_factory=lambda: NO_WHITENER)
     """The filter that the rows and the target have both been through."""
+    is_experiment: bool = False
+    """Whether the input is known to drive the target, so that one step or pulse is evidence."""
 
     @classmethod
     def of(cls, reference: Reference, d: Array, records: tuple[int, ...] = ()) -> Self:
@@ -122,7 +126,7 @@ class Regression:
         inside &= self.known
         whole = inside & ~self.touched(self.reference.absent, lags)
         present = inside & ~lagged(self.reference.absent, range(first, first + 1), 0, len(inside))
-        enough = max(_ENOUGH_WHOLE * present.sum(), 3 * len(lags) * len(self.rows))
+        enough = max(_ENOUGH_WHOLE * present.sum(), 4 * len(lags) * len(self.rows))
         return whole if whole.sum() >= enough else present
 
     def touched(self, marks: Array, lags: range) -> Array:

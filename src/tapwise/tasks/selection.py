@@ -16,6 +16,13 @@ _AFFORDABLE = 0.02
 # Differences below this share of the target's power are rounding.
 _ROUNDING = 1e-11
 _MOST_SIZES = 40
+_LEAST_RIDGE = 1e-13
+# A fold is blind if it keeps, on average over the weights, less than this share of the evidence.
+_BLIND = 0.2
+# Without held-back blocks, a weight must remove this many times the power of the noise.
+_PRICE = 4.0
+# Any path at all must remove this much more, since every delay had its chance.
+_ENTRY_PRICE = 30.0
 # The share of the estimated ridge to use: too much biases every weight, too little costs little.
 RIDGE_CAUTION = 0.2
 
@@ -48,6 +55,30 @@ class Folds:
             losses[blocks] = equations.losses(matrices[blocks], coefficients)
         return losses
 
+    def are_blind(self, matrices: Array) -> bool:
+        """Whether some fold holds back nearly all that the blocks say, as with a single step."""
+        whole, *parts = (
+            np.log(abs(equations.factor(total, 0.0).diagonal()[1:-1]) ** 2).mean()
+            for total in (matrices.sum(axis=0), *self.sums(matrices))
+        )
+        return bool(min(parts) - whole < np.log(_BLIND))
+
+
+@dataclass(eq=False)
+class InformationCriterion:
+    """Stands in for `Folds` that are blind: the loss of the fit, with a price on each weight."""
+
+    samples: int
+
+    def losses(self, matrices: Array, ridge: float, sizes: Array) -> Array:
+        """As `Folds.losses`, with the same value for every block."""
+        total = matrices.sum(axis=0)
+        losses = equations.losses(total, equations.solve(total, ridge, sizes)).clip(0)
+        losses *= np.exp((_PRICE * sizes + _ENTRY_PRICE * (sizes > 0)) / self.samples) / len(
+            matrices
+        )
+        return np.tile(losses, (len(matrices), 1))
+
 
 @dataclass(eq=False)
 class Choice:
@@ -62,7 +93,9 @@ class Choice:
     """Whether the lags at that end of those on offer still paid."""
 
 
-def choose_lags(matrices: Array, lags: range, ridge: float, folds: Folds) -> Choice:
+def choose_lags(
+    matrices: Array, lags: range, ridge: float, folds: Folds | InformationCriterion
+) -> Choice:
     """Trim `lags` to those that pay. Looking ahead must pay convincingly."""
     choice = _trimmed(matrices, lags, ridge, folds)
     if choice.lags.start < 0 < lags.stop:
@@ -83,7 +116,9 @@ def within(matrices: Array, lags: range, kept: range) -> Array:
     return equations.restricted(matrices, slice(first, first + len(kept) * channels))
 
 
-def _trimmed(matrices: Array, lags: range, ridge: float, folds: Folds) -> Choice:
+def _trimmed(
+    matrices: Array, lags: range, ridge: float, folds: Folds | InformationCriterion
+) -> Choice:
     """Trim first the far end and then the near end."""
     channels = (matrices.shape[1] - 2) // len(lags)
     counts = np.concatenate([[0], _ladder(len(lags))])
@@ -141,12 +176,15 @@ def ridge_for(matrix: Array, samples: int) -> float:
     plain = equations.solve(matrix, 0.0, np.array([0, count]))
     total, left = equations.losses(matrix, plain)
     noise = max(left, 0.0) / max(samples - count - 1, 1)
-    if not (noise > 0 and total > left):
-        return 0.0
-    ridge = noise * matrix.diagonal()[1:-1].real.sum() / max(total - left, count * noise)
+    sums = matrix[0, 1:-1]
+    trace = np.trace(matrix[1:-1, 1:-1]).real - np.vdot(sums, sums).real / (matrix[0, 0].real or 1)
+    trace = max(trace, 0.0)
+    if not (noise > 0 and total > left and trace > 0):
+        return float(_LEAST_RIDGE * trace / count)
+    ridge = noise * trace / max(total - left, count * noise)
     weights = equations.solve(matrix, ridge)[1:-1]
     size = max(np.vdot(weights, weights).real, count * noise / ridge)
-    return float(RIDGE_CAUTION * count * noise / size)
+    return float(max(RIDGE_CAUTION * count * noise / size, _LEAST_RIDGE * trace / count))
 
 
 def _ladder(most: int) -> Array:

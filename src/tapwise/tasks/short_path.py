@@ -21,6 +21,7 @@ from tapwise.tasks.regression import Reference, Regression, quantile, units_of
 # A longer recording is fitted in segments, which bounds the memory and costs under 0.1% in error.
 _SEGMENT = 2**19
 _NONLINEAR_SEGMENT = 2**17
+_SPARE_TAPS = 2
 _CELL = 32
 # An estimate that makes a stretch this many times louder is wrong there.
 _HARMFUL = 10.0
@@ -146,8 +147,14 @@ def _follow(fit: Fit) -> _Followed | None:
         delays[:] = fit.delay()
 
     found = bool(changing or fit.found)
-    if tracked := track(problem, lags, target - output):
-        output, weights = output + tracked.output, weights + tracked.weights
+    # Taps that change quickly may average out, and so have been trimmed.
+    wider = range(
+        max(lags.start - _SPARE_TAPS, fit.searched.start),
+        min(lags.stop + _SPARE_TAPS, fit.searched.stop),
+    )
+    if tracked := track(problem, wider, target - output):
+        weights = np.pad(weights, [(lags.start - wider.start, wider.stop - lags.stop), (0, 0)])
+        lags, output, weights = wider, output + tracked.output, weights + tracked.weights
         if not found:
             delays[:] = lags[first_arrival(weights)] + problem.shifts[0]
     return _Followed(output, delays, lags, weights) if found or tracked else None

@@ -32,10 +32,9 @@ class Stretch:
         return cls(span, coefficients, max(loss, 1e-12 * matrix[-1, -1].real) + TINY)
 
 
-def stretches(blocks: Blocks) -> list[Stretch]:
+def stretches(blocks: Blocks, singles: list[Stretch]) -> list[Stretch]:
     """Join the most alike neighbours, from single blocks up, until those left are distinct."""
-    matrices = list(blocks.matrices)
-    parts = [Stretch.of(blocks, range(b, b + 1), matrix) for b, matrix in enumerate(matrices)]
+    matrices, parts = list(blocks.matrices), list(singles)
 
     def joined(index: int) -> tuple[float, Stretch]:
         left, right = parts[index : index + 2]

@@ -7,8 +7,8 @@ in factors of four, because the normal equations cost little where it is constan
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import power
-from tapwise.tasks.regression import clipped, quantile
+from tapwise.tasks.lags import filtered, power
+from tapwise.tasks.regression import NO_WHITENER, clipped, quantile
 
 _CELL = 128
 # The power of Gaussian noise over the median of its squares.
@@ -25,6 +25,8 @@ _WHITENER_ORDER = 12
 _DEEPEST = 1e-3
 # A new whitener must cut the error's power to this share of what the old one leaves.
 _WORTH_WHITENING = 0.75
+# It must not weaken the reference to below this share of what it leaves of the error.
+_NOTCHED = 0.1
 
 
 def trust_in(error: Array, usable: Array, *, unexplained: bool = False) -> Array:
@@ -54,7 +56,7 @@ def trust_in(error: Array, usable: Array, *, unexplained: bool = False) -> Array
     return trust
 
 
-def whitener_for(error: Array, usable: Array, current: Array) -> Array:
+def whitener_for(error: Array, usable: Array, rows: Array, current: Array = NO_WHITENER) -> Array:
     """A prediction-error filter for `error`, or `current` itself if that does nearly as well."""
     samples = error[usable]
     order = min(_WHITENER_ORDER, len(samples) // 50)
@@ -72,7 +74,21 @@ def whitener_for(error: Array, usable: Array, current: Array) -> Array:
     matrix = np.where(apart >= 0, products[abs(apart)], products[abs(apart)].conj())
     whitener = np.concatenate([[1], -np.linalg.solve(matrix[1:, 1:], matrix[1:, 0])])
     new, old = (np.vdot(w, matrix[: len(w), : len(w)] @ w).real for w in (whitener, current))
-    return whitener if new < _WORTH_WHITENING * old else current
+    if new >= _WORTH_WHITENING * old:
+        return current
+    # A tone of the reference that is left in the error would be notched out, and with it all sign
+    # of the change that left it there.
+    left = new / products[0].real
+    return current if all(_is_notched(row, whitener, left) for row in rows) else whitener
+
+
+def _is_notched(row: Array, whitener: Array, error_left: float) -> bool:
+    """Whether a row oscillates, and loses far more to the whitener than the error does."""
+    size = row.var()
+    if filtered(row, whitener)[len(whitener) :].var() > _NOTCHED * error_left * size:
+        return False
+    slow_swings = row[: len(row) // 32 * 32].reshape(32, -1).mean(axis=1)
+    return bool(slow_swings.var() <= 0.02 * size)
 
 
 def unevenness(trust: Array, other: Array) -> float:
