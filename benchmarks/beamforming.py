@@ -120,7 +120,8 @@ def with_a_marked_start(speech):
     lead = np.arange(SAMPLES) < 1.5 * RATE
     noise, targets = coloured(SAMPLES, 0), {"bursts": bursts(SAMPLES, 1)}
     talkers = [np.resize(soundfile.read(path)[0], SAMPLES) for path in speech]
-    targets |= {"speech": talker for talker in talkers[:1]}
+    if talkers:
+        targets["speech"] = talkers[0]
     courses = {"stays": (130,), "jumps": JUMP, "walks 120°": range(130, 251, 10)}
     cases = [(name, "noise", noise, course) for name in targets for course in courses]
     cases += [

@@ -14,7 +14,7 @@ from tapwise.synthetic.noises import white
 from tapwise.synthetic.pencils import planted_pencil
 
 CHANNELS = (8, 16, 32, 64, 128)
-BLOCKS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+BLOCKS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 COLUMNS = ["channels", *map(str, CHANNELS)]
 KINDS = {"real": False, "complex": True}
 

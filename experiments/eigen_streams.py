@@ -47,7 +47,7 @@ def accuracy(is_complex):
             truth, dense = np.swapaxes(pairs, 0, 1)
             beside = "" if name == "eigh" else f" ({decibels(dense):.0f})"
             rows[name].append(f"{decibels(truth):.1f}{beside}")
-        rows["power's eigenvalues, worst error"].append(f"{worst:.1%}")
+        rows["power's eigenvalues, worst error"].append(f"{worst:.2%}")
     title = f"{'Complex' if is_complex else 'Real'} streams: error against the truth (against eigh)"
     print_table(title, ["", *SPECTRA], list(rows.values()))
 

@@ -52,6 +52,14 @@ def test_recovers_the_target_from_its_first_sample(scene, result):
     assert repr(result).startswith("Beamforming(56,000 samples of 3 channels, reduction_db=")
 
 
+def test_a_loud_target_right_after_the_marks_is_not_learned_as_noise():
+    target = white(40_000, 0) * (np.arange(40_000) >= 24_000)
+    x = target[:, np.newaxis] + 1e-3 * white((40_000, 4), 1)
+    result = tw.beamform(x, RATE, noise=target == 0)
+    assert np.var(result.clean - target) < 0.4e-6  # four channels can give a quarter
+    assert result.reduction_db > 4
+
+
 def test_apply_splits_the_output_into_its_parts(scene, result):
     target, rest = result.apply(scene.target), result.apply(scene.rest)
     np.testing.assert_allclose(target + rest, result.clean, atol=1e-9)
@@ -90,13 +98,20 @@ def test_follows_an_interferer_that_moves_away_from_the_marks(order):
     assert "followed" in repr(followed)
 
 
+def test_follows_an_interferer_that_moves_as_the_marks_end():
+    moving = array_scene(7.5, 3, interferer=(130, 190, 190, 190, 190), microphones=4)
+    clean = tw.beamform(moving.channels, RATE, noise=moving.time < 1.5).clean
+    assert error_db(clean, moving, 5, 7.5) < -10
+
+
 @pytest.mark.parametrize(
     "settings",
     [
         {"source": talker(9, RATE, 4), "target": (20, 300)},
         {"source": coloured(9 * RATE, 5), "start": 4.5},
+        {"source": coloured(9 * RATE, 5) * (1 + 0.6 * np.sin(np.arange(9 * RATE) / 3000))},
     ],
-    ids=["a second talker", "a steady target that starts late"],
+    ids=["a second talker", "a steady target that starts late", "one that swells and never pauses"],
 )
 def test_a_new_target_is_not_taken_for_noise(settings):
     changing = array_scene(9, 6, microphones=4, **settings)

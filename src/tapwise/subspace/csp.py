@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tapwise.core import signals
@@ -16,6 +16,7 @@ from tapwise.subspace.tracker import MAX_CHANNELS
 
 # A direction with less than this share of the strongest one's power is lost rank.
 _LEAST_POWER = 1e-11
+_PIECE = 2**17  # numbers at a time
 
 
 class CSP(TransformerMixin, BaseEstimator, Saveable):
@@ -87,7 +88,7 @@ class CSP(TransformerMixin, BaseEstimator, Saveable):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn afresh from trials ``(trials, channels, times)`` and a label for each."""
-        fresh = type(self)(**self.get_params()).partial_fit(X, y)
+        fresh = type(self)(**self.get_params(deep=False)).partial_fit(X, y)
         if len(fresh.classes_) < 2:
             raise ValueError("y holds one class, and CSP needs trials of at least two")
         self.__dict__.update(fresh.__dict__)
@@ -102,29 +103,19 @@ class CSP(TransformerMixin, BaseEstimator, Saveable):
         trials, labels = self._as_trials(X), column_or_1d(y)
         if len(labels) != len(trials):
             raise ValueError(f"X has {len(trials)} trials but y has {len(labels)} labels")
-        check_classification_targets(labels)
+        if labels.dtype.kind == "f" and not (labels == labels.round()).all():
+            raise ValueError("y must hold class labels, not continuous values or NaN")
         known = getattr(self, "classes_", labels[:0])
         names = unique_labels(known, labels) if len(known) else np.unique(labels)
-
-        channels, times = trials.shape[1:]
-        kind = np.result_type(trials, getattr(self, "covariances_", 0.0), np.float64)
-        sums, weights = np.zeros((len(names), channels, channels), kind), np.zeros(len(names))
+        sums, weights, kept = _class_sums(trials, labels == names[:, np.newaxis], forgetting)
         if len(known):
             places = np.searchsorted(names, known)
-            weights[places] = self._weights
-            sums[places] = self.covariances_ * self._weights[:, np.newaxis, np.newaxis]
-        shares = forgetting ** np.arange(times)[::-1]
-        keep, amplitudes, weight = forgetting**times, np.sqrt(shares), shares.sum()
-        with np.errstate(all="ignore"):  # checking the sums is quicker than checking the trials
-            for trial, k in zip(trials, np.searchsorted(names, labels), strict=True):
-                faded = trial * amplitudes if forgetting < 1 else trial.astype(kind, copy=False)
-                sums[k] = keep * sums[k] + faded @ faded.conj().T
-                weights[k] = keep * weights[k] + weight
-        if not np.isfinite(sums).all():
-            signals.check_finite(trials, "X")
-            raise ValueError("X is too large to square; scale it down")
+            past = kept[places] * self._weights
+            sums = sums.astype(np.result_type(sums, self.covariances_))
+            sums[places] += past[:, np.newaxis, np.newaxis] * self.covariances_
+            weights[places] += past
 
-        self.classes_, self.n_features_in_, self._weights = names, channels, weights
+        self.classes_, self.n_features_in_, self._weights = names, trials.shape[1], weights
         self.covariances_ = sums / weights[:, np.newaxis, np.newaxis]
         if len(names) > 1:
             self._solve()
@@ -134,9 +125,12 @@ class CSP(TransformerMixin, BaseEstimator, Saveable):
         """The output of each filter, ``(trials, n_components, times)``."""
         check_is_fitted(self, msg="%(name)s has no filters yet; fit it on trials of two classes")
         trials = self._as_trials(X)
-        signals.check_finite(trials, "X")
         kind = np.result_type(trials, 1j if np.iscomplexobj(self.filters_) else 1)
-        return self.filters_.astype(kind) @ trials
+        with np.errstate(invalid="ignore"):
+            sources = self.filters_.astype(kind) @ trials
+        if not np.isfinite(sources[:, 0]).all():  # a bad value in any channel shows in each source
+            signals.check_finite(trials, "X")
+        return sources
 
     def transform(self, X: ArrayLike) -> Array:
         """The mean power of each filter's output or its logarithm, ``(trials, n_components)``."""
@@ -235,6 +229,26 @@ class CSP(TransformerMixin, BaseEstimator, Saveable):
                 csp.filters_ = learned["filters"]
                 csp._solve()
         return csp
+
+
+def _class_sums(trials: Array, members: Array, forgetting: float) -> tuple[Array, Array, Array]:
+    """For each row of `members`: the faded sum of ``x x^H``, its weight, and the past's share."""
+    count, channels, times = trials.shape
+    fading, keep = forgetting ** np.arange(times)[::-1], forgetting**times
+    totals = members.sum(axis=1)
+    shares = members * keep ** (totals[:, np.newaxis] - members.cumsum(axis=1))
+    sums = np.zeros((len(members), channels**2), np.result_type(trials, np.float64))
+    step = max(_PIECE // (channels * max(channels, times)), 1)
+    with np.errstate(all="ignore"):  # checking the sums is quicker than checking the trials
+        for start in range(0, count, step):
+            piece = trials[start : start + step].astype(sums.dtype, copy=False)
+            piece = piece * np.sqrt(fading) if forgetting < 1 else piece
+            products = (piece @ piece.conj().mT).reshape(len(piece), -1)
+            sums += shares[:, start : start + step] @ products
+    if not np.isfinite(sums).all():
+        signals.check_finite(trials, "X")
+        raise ValueError("X is too large to square; scale it down")
+    return sums.reshape(-1, channels, channels), shares.sum(axis=1) * fading.sum(), keep**totals
 
 
 def _whitener(covariance: Array) -> Array:

@@ -52,7 +52,8 @@ def as_block(values: ArrayLike, name: str) -> Array:
             f"{name} must have shape (n, *batch, channels), not {block.shape}; "
             f"a single sample is {name}[None]"
         )
-    if not float(np.vdot(block, block).real) < MAX_AMPLITUDE**2:  # one quick pass for good blocks
+    flat = block.ravel("K")
+    if not float(np.vdot(flat, flat).real) < MAX_AMPLITUDE**2:  # one quick pass for good blocks
         signals.check_finite(block, name)
         if (peak := float(np.abs(block).max())) > MAX_AMPLITUDE:
             raise ValueError(f"{name} reaches {peak:.3g}; scale it to below {MAX_AMPLITUDE:g}")
@@ -96,7 +97,7 @@ def weigh(block: Array, weights: Array, sums: Sums, forgetting: float, center: b
     count, problems, channels = block.shape
     scaled = np.zeros((problems, count, channels), sums.mean.dtype)
     steps = np.empty((problems, count, 3))
-    block, weights = signals.for_loops(block, scaled.dtype), signals.for_loops(weights, steps.dtype)
+    block, weights = np.ascontiguousarray(block, scaled.dtype), np.array(weights, float, order="C")
     _weigh(block, weights, *sums, forgetting, center, scaled, steps)
     return Weighed(scaled, steps)
 

@@ -105,7 +105,7 @@ class EigenTracker(Saveable):
     >>> import numpy as np
     >>> noise, signal = np.random.default_rng(0).standard_normal((2, 5000, 4))
     >>> signal[:, 2] *= 3
-    >>> tracker = EigenTracker(1).update(signal, noise)
+    >>> tracker = EigenTracker(1, forgetting=1).update(signal, noise)
     >>> int(np.abs(tracker.vectors).argmax()), round(tracker.values[0])
     (2, 9)
     """

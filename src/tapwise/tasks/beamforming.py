@@ -29,8 +29,8 @@ _FRAME_LENGTHS_A_CHANNEL = 2
 _MOST_MISSING = 0.02
 # A line drawn across this many samples would ring on in the filters, so the offset fills them.
 _WIDE_GAP = 5
-# A frame that is only partly marked holds some of the target, so its weight falls this steeply.
-_EDGE_POWER = 16
+# Noise is learned from wholly marked frames, unless they hold less than this share of the marks.
+_LEAST_WHOLE = 0.25
 
 
 @dataclass(eq=False, repr=False)
@@ -216,14 +216,13 @@ def _as_marks(values: ArrayLike, name: str, frames: Frames) -> Array:
 
 
 def _frame_weights(marks: Array, frames: Frames, *, strict: bool = False) -> Array:
-    """``(frames, bins or 1)``. If `strict`, frames that are only partly marked hardly count."""
+    """``(frames, bins or 1)``. `strict` drops partly marked frames, in which the target may be."""
     if marks.ndim == 2:
         return marks.T
-    weights = np.minimum(frames.mean(marks), 1)
-    if strict:
-        peaks = frames.peak(marks)
-        weights *= np.minimum(weights / np.where(peaks > 0, peaks, 1), 1) ** _EDGE_POWER
-    return weights.round(9)[:, np.newaxis]
+    weights = frames.mean(marks).round(9)
+    if strict and (throughout := frames.least(marks)).sum() >= _LEAST_WHOLE * weights.sum():
+        weights = throughout
+    return weights[:, np.newaxis]
 
 
 def _check_marked(noise: Array, target: Array, channels: int, frames: Frames, rate: float) -> None:

@@ -48,9 +48,9 @@ class Frames:
         """The mean of per-sample `values` in each frame, weighted as the window weighs power."""
         return self._weighted_sum(values) / self._inside
 
-    def peak(self, values: Array) -> Array:
-        """The largest of per-sample `values` in each frame."""
-        return self._pieces(values).max(axis=1)
+    def least(self, values: Array) -> Array:
+        """The least of per-sample `values` in each frame."""
+        return self._pieces(values).min(axis=1)
 
     def per_sample(self, values: Array) -> Array:
         """Give each sample the value of the frame whose centre is nearest."""

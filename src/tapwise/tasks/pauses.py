@@ -12,8 +12,8 @@ import numpy as np
 from scipy.ndimage import find_objects, grey_opening, label, percentile_filter
 
 from tapwise.core.signals import Array
+from tapwise.subspace.tracker import EigenTracker
 from tapwise.tasks.frames import Frames
-from tapwise.tasks.lags import power
 
 _BINS = 64
 _BLOCK = 64  # frames
@@ -26,6 +26,8 @@ _RISE_DB = 3.0
 _CONTRAST_DB = 3.0
 # At most this percentage of the frames around are taken for pauses.
 _PAUSE_PERCENT = 30
+# The marked noise has left if its directions lost this share of the decibels that others gained.
+_LOST_SHARE = 0.25
 
 
 def find_pauses(
@@ -40,12 +42,11 @@ def find_pauses(
         return pauses
     spectra, marked = _some_bins(frames, channels, offset), np.flatnonzero(is_marked)
     for gap in gaps:
-        unmarked = np.arange(gap.start, gap.stop)
         if before := np.searchsorted(marked, gap.start):
-            nearest = marked[max(before - span, 0) : before]
+            nearest, way = marked[max(before - span, 0) : before], 1
         else:  # the first marks come later, so work backwards from them
-            nearest, unmarked = marked[:span], unmarked[::-1]
-        pauses[unmarked] = _pauses_after(spectra[:, nearest], spectra[:, unmarked], span)
+            nearest, way = marked[:span], -1
+        pauses[gap][::way] = _pauses_after(spectra[:, nearest], spectra[:, gap][:, ::way], span)
     return pauses
 
 
@@ -61,36 +62,48 @@ def _some_bins(frames: Frames, channels: Array, offset: Array) -> Array:
 
 
 def _pauses_after(noise: Array, later: Array, span: int) -> Array | bool:
-    covariance = _scatter(noise) / noise.shape[1]
+    """Which of the `later` frames are pauses in noise that is no longer the marked `noise`."""
+    covariance = _covariance(noise)
     trace = np.linalg.trace(covariance).real[:, np.newaxis, np.newaxis]
     loading = (_LOADING * trace + np.finfo(float).tiny) * np.eye(noise.shape[2])
     whitener = np.linalg.inv(np.linalg.cholesky(covariance + loading)).mT
-    whitened = later @ whitener
-    level = _level_db(power(whitened).sum(axis=2))
-    marked_level = np.median(_level_db(power(noise @ whitener).sum(axis=2)))
-
+    noise, later = noise @ whitener, later @ whitener
+    marked_level, level = np.median(_level_db(noise)), _level_db(later)
     floor = grey_opening(level, span)
-    risen = floor > np.maximum(np.minimum.accumulate(floor), marked_level) + _RISE_DB
+    if not (risen := floor > marked_level + _RISE_DB).any():
+        return False
     change = int(risen.argmax())
-    if change == 0:
-        return False
 
-    # The target is what stood out from the marked noise before the change.
-    direction = np.linalg.eigh(_scatter(whitened[:, :change])).eigenvectors[..., -1:]
-    presence = _level_db(power(whitened @ direction.conj())[..., 0])
-    quiet = percentile_filter(presence, _PAUSE_PERCENT, span)
-    contrasts = np.split(presence - quiet, [change])
-    if min(np.quantile(contrast, 0.95) for contrast in contrasts) < _CONTRAST_DB:
-        return False
-    pauses = (presence <= quiet) & (level < floor + _RISE_DB) & (level > marked_level - _RISE_DB)
+    # The target is whatever sets the loud frames apart from the quiet ones.
+    by_time, loud = later.swapaxes(0, 1), level > percentile_filter(level, 50, span)
+    beam = EigenTracker(method="exact", forgetting=1).update(by_time, by_time, loud, ~loud)
+    presence = _level_db(beam.transform(by_time).swapaxes(0, 1))
+    contrast = presence - percentile_filter(presence, _PAUSE_PERCENT, span)
+    pauses = (contrast <= 0) & (level < floor + _RISE_DB) & (level > marked_level - _RISE_DB)
     pauses[:change] = False
-    return pauses
+    if not (pauses.any() and _has_target(contrast[change:])):
+        return False
+    # A target that never pauses raises the floor too. But then no other target was heard before
+    # it, and the marked noise is still there.
+    first_pauses = later[:, np.flatnonzero(pauses)[: span // 2]]
+    return pauses if _has_target(contrast[:change]) or _has_left(noise, first_pauses) else False
 
 
-def _scatter(spectra: Array) -> Array:
-    return spectra.mT @ spectra.conj()
+def _has_target(contrast: Array) -> bool:
+    return len(contrast) > 0 and bool(np.quantile(contrast, 0.95) > _CONTRAST_DB)
 
 
-def _level_db(powers: Array) -> Array:
-    """The mean over the bins in decibels, so that no one bin decides. Noise is near 0 dB."""
-    return 10 * np.log10(1 + powers).mean(axis=0)
+def _has_left(before: Array, after: Array) -> bool:
+    """Whether some directions have lost about as much power as others gained, as in a move."""
+    old, new = (np.linalg.eigvalsh(_covariance(spectra)) for spectra in (before, after))
+    changes = np.log(np.maximum(new, _LOADING) / np.maximum(old, _LOADING))
+    return bool(-changes[changes < 0].sum() > _LOST_SHARE * changes[changes > 0].sum())
+
+
+def _covariance(spectra: Array) -> Array:
+    return spectra.mT @ spectra.conj() / spectra.shape[1]
+
+
+def _level_db(spectra: Array) -> Array:
+    """The level of each frame, as a mean over the bins in decibels, so that no one bin decides."""
+    return 10 * np.log10(1 + np.vecdot(spectra, spectra).real).mean(axis=0)
