@@ -87,7 +87,9 @@ def first_arrival(weights: Array) -> int:
     strongest = int(np.argmax(sizes))
     sizes = sizes[: strongest + 1] / (sizes[strongest] or 1)
     before = np.maximum.accumulate(np.concatenate([[0], sizes[:-1]]))
-    abrupt = (sizes > _ABRUPT * before) & (sizes > _NEGLIGIBLE)
+    # A faint first tap counts too, if a strong one follows at once.
+    faint = (sizes > _NEGLIGIBLE / 10) & np.append(sizes[1:] > _ABRUPT * _NEGLIGIBLE / 2, False)
+    abrupt = (sizes > _ABRUPT * before) & (faint | (sizes > _NEGLIGIBLE))
     abrupt[:2] = False  # too little lies before these to tell
     ragged = ((before > _SIDE_LOBE) & (sizes < before / 2)).any()
     starts = abrupt | (ragged & (sizes > _SIDE_LOBE / 2))

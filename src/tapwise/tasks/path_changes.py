@@ -27,6 +27,8 @@ _MISLED = 1.15
 _CELL = 128
 # An error counts as loud at this many times its usual power.
 _LOUD = 4.0
+# Blocks pull hard at this many times the power that noise would give.
+_HARD = 3.0
 # A switch must cut the loss of the blocks beside it by this share.
 _SHARP = 0.1
 # Following a change must cut the error's power by this share.
@@ -48,14 +50,19 @@ class ChangingPath:
 
 def sign_of_change(fit: Fit) -> float:
     """By how many standard errors neighbouring blocks pull the weights the same way."""
-    total = fit.matrices.sum(axis=0)
-    pulls = fit.matrices @ equations.solve(total, fit.ridge)
-    pulls = equations.decorrelated(pulls, total, fit.ridge)[:, 1:-1]
+    pulls = _pulls(fit)
     pulls /= np.linalg.norm(pulls, axis=1, keepdims=True) + TINY
     count, weights = pulls.shape
     # The pulls sum to zero, which alone makes neighbours disagree a little.
     cosines = (pulls[1:].conj() * pulls[:-1]).real.sum(axis=1) + 1 / count
     return float(cosines.sum() * np.sqrt(weights / max(count - 1, 1)))
+
+
+def _pulls(fit: Fit) -> Array:
+    """How each block would move the weights, in units in which noise pulls alike in all ways."""
+    total = fit.matrices.sum(axis=0)
+    pulls = fit.matrices @ equations.solve(total, fit.ridge)
+    return equations.decorrelated(pulls, total, fit.ridge)[:, 1:-1]
 
 
 def follow_changes(fit: Fit) -> ChangingPath | None:
@@ -94,8 +101,12 @@ def follow_changes(fit: Fit) -> ChangingPath | None:
 
 
 def _may_change(fit: Fit) -> bool:
-    # A path that changes about as fast as the blocks makes neighbours pull opposite ways.
-    return not -2 * CONVINCING < sign_of_change(fit) < CONVINCING or _differs_in_part(fit)
+    """Quick tests: blocks pull alike, or harder than noise would, or a loud part differs."""
+    if sign_of_change(fit) > CONVINCING:
+        return True
+    pulls = _pulls(fit)
+    noise = fit.choice.losses.sum() / np.count_nonzero(fit.trust) + 1e-3
+    return bool(power(pulls).sum() > _HARD * noise * pulls.shape[1]) or _differs_in_part(fit)
 
 
 def _differs_in_part(fit: Fit) -> bool:

@@ -21,6 +21,8 @@ from tapwise.tasks.selection import (
 )
 
 _BLOCKS, _FEWEST_BLOCKS = 16, 8
+# Beyond this the time goes into the matrices and not the samples, so there are fewer of them.
+_MANY_WEIGHTS = 192
 # The memory that the matrices of all blocks may take together.
 _MATRIX_BYTES = 2**26
 
@@ -49,7 +51,8 @@ class Fit:
     @classmethod
     def of(cls, problem: Regression, whitened: Regression, lags: range, trust: Array) -> "Fit":
         """Fit the best part of `lags` by weighted least squares."""
-        edges = block_edges(whitened, lags, trust, min(_BLOCKS, most_blocks(problem, lags)))
+        is_long = len(lags) * len(problem.rows) > _MANY_WEIGHTS
+        edges = block_edges(whitened, lags, trust, _FEWEST_BLOCKS if is_long else _BLOCKS)
         matrices = equations.block_matrices(whitened.rows, lags, whitened.target, trust, edges)
         total, samples = matrices.sum(axis=0), int(np.count_nonzero(trust))
         ridge = ridge_for(total, samples)

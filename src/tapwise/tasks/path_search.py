@@ -10,7 +10,7 @@ from tapwise.tasks.path_changes import sign_of_change
 from tapwise.tasks.path_fit import Fit, regressor_energy
 from tapwise.tasks.regression import Regression
 from tapwise.tasks.selection import CONVINCING, beats
-from tapwise.tasks.trust import trust_in, unevenness, whitener_for
+from tapwise.tasks.trust import EXACT_TRUST, trust_in, unevenness, whitener_for
 
 MAX_WEIGHTS = 1024
 
@@ -23,6 +23,7 @@ _MARGIN = 4
 _APART = 32
 # A change of less than this, in the trust or in the error's power, is not worth another pass.
 _SLIGHT = 0.02
+_SILENCE_TRUST = 1e3
 
 
 def find_path(problem: Regression, search: LagSearch) -> Fit | None:
@@ -30,9 +31,9 @@ def find_path(problem: Regression, search: LagSearch) -> Fit | None:
     most = most_taps(problem)
     if not (most and problem.target.any() and problem.rows.any()):
         return None
-    near_zero = _limited(_NEAR_ZERO, range(1), most)
-    strengths = search.strengths(problem.target)
-    shifts, lags = _locate(strengths, search.reach, most)
+    near_zero = _limited(_allowed(problem, _NEAR_ZERO), range(1), most)
+    shifts, lags = _locate(search.strengths(problem.target), search.reach, most)
+    lags = _allowed(problem, lags)
     fit = _first_fit(problem.shifted(shifts), lags or near_zero)
     if lags and (shifts.any() or lags.start >= near_zero.stop or lags.stop <= 0):
         # A signal that repeats is correlated a period away too; the nearer path is the likelier.
@@ -85,7 +86,13 @@ def _locate(strengths: Array, reach: int, most: int) -> tuple[Array, range]:
         if abs(span.start - main.start) > _APART:
             shifts[channel] = span.start - main.start
     lags = _strongest_lags(_aligned(strengths, shifts), reach, most)
-    return shifts, _limited(_with_margin(lags), lags, most)
+    lags = _limited(_with_margin(lags), lags, most)
+    least = int(shifts.min())
+    return shifts - least, range(lags.start + least, lags.stop + least)
+
+
+def _allowed(problem: Regression, lags: range) -> range:
+    return range(max(lags.start, 0), lags.stop) if problem.is_causal else lags
 
 
 def _aligned(strengths: Array, shifts: Array) -> Array:
@@ -114,7 +121,10 @@ def _first_fit(problem: Regression, lags: range, among: Array | bool = True) -> 
     usable = problem.usable(lags) & among
     calm = usable & ~problem.touched(problem.reference.glitches, lags)
     usable = calm if calm.sum() > usable.sum() / 2 else usable
-    return Fit.of(problem, problem, lags, trust_in(problem.target, usable, unexplained=True))
+    trust = trust_in(problem.target, usable, unexplained=True)
+    if trust.max() > EXACT_TRUST:  # digital silence must not drown the few samples that are not
+        trust = np.minimum(trust, _SILENCE_TRUST)
+    return Fit.of(problem, problem, lags, trust)
 
 
 def _widened(fit: Fit) -> range:
@@ -125,7 +135,7 @@ def _widened(fit: Fit) -> range:
         stop += len(searched)
     if fit.choice.wants_earlier:
         start -= max(2 * _MARGIN, len(searched) // 2)
-    return _limited(range(start, stop), searched, most_taps(fit.problem))
+    return _limited(_allowed(fit.problem, range(start, stop)), searched, most_taps(fit.problem))
 
 
 def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
@@ -150,7 +160,7 @@ def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
         if sign < 2 * CONVINCING or sign < 2 * sign_of_change(_probe(fit, elsewhere)):
             return searched
     both = range(min(echo.start, searched.start), max(echo.stop, searched.stop))
-    return _limited(both, searched, most)
+    return _limited(_allowed(fit.problem, both), searched, most)
 
 
 def _probe(fit: Fit, lag: int) -> Fit:

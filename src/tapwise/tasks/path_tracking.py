@@ -8,7 +8,7 @@ from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import TINY, filtered, lagged, moving_sum, power
 from tapwise.tasks.regression import Regression
-from tapwise.tasks.trust import trust_in, whitener_for
+from tapwise.tasks.trust import EXACT_TRUST, trust_in, whitener_for
 
 _STEPS = (2.0, 0.6, 0.2, 0.06, 0.02, 0.006)
 _TRIAL_STEPS = (0.2, 0.02)
@@ -16,8 +16,6 @@ _TRIAL_STEPS = (0.2, 0.02)
 _AGES = (2, 16, 256, 2048)
 _CELL = 16
 _FEWEST_SAMPLES = 256
-# Trust above this means that the error is only rounding.
-_EXACT = 1e12
 # How many cells decide between the two passes, and how many decide whether to use them at all.
 _MIXING_CELLS, _GATING_CELLS = 9, 129
 # Standard errors by which the output of a trial must be correlated with the error.
@@ -49,7 +47,7 @@ def track(problem: Regression, lags: range, error: Array) -> Tracked | None:
     whitened = problem.whitened(whitener)
     error = filtered(error, whitener)
     trust = trust_in(error, whitened.usable(lags), unexplained=True)
-    if np.count_nonzero(trust) < _FEWEST_SAMPLES or trust.max() > _EXACT:
+    if np.count_nonzero(trust) < _FEWEST_SAMPLES or trust.max() > EXACT_TRUST:
         return None
     real = _Tracker(problem.rows, lags, whitener, error, trust)
     decoy = None

@@ -78,6 +78,8 @@ class Regression:
     """The filter that the rows and the target have both been through."""
     is_experiment: bool = False
     """Whether the input is known to drive the target, so that one step or pulse is evidence."""
+    is_causal: bool = False
+    """Whether looking ahead is forbidden."""
 
     @classmethod
     def of(cls, reference: Reference, d: Array, records: tuple[int, ...] = ()) -> Self:

@@ -1,6 +1,6 @@
 """The engine of `cancel` for paths of up to about a thousand weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -47,8 +47,13 @@ class _Followed:
     """The weights at the end."""
 
 
-def cancel_short_path(d: Array, x: Array, *, nonlinear: bool = False) -> Estimate:
-    """Estimate the interference in `d`, from a reference `x` of any length at the same rate."""
+def cancel_short_path(
+    d: Array, x: Array, *, nonlinear: bool = False, look_ahead: bool = True
+) -> Estimate:
+    """Estimate the interference in `d`, from a reference `x` of any length at the same rate.
+
+    Without `look_ahead` the model has no negative lags, so a stream can use it.
+    """
     primaries, references = d.reshape(len(d), -1), x.reshape(len(x), -1)
     check_channel_count(references, "reference")
     count = primaries.shape[1]
@@ -70,9 +75,8 @@ def cancel_short_path(d: Array, x: Array, *, nonlinear: bool = False) -> Estimat
             break
         reference = Reference.of(references[first:last], last - first, like=reference)
         own = slice(start - first, stop - first)
-        for column, outcome in enumerate(
-            _segment(reference, primaries[start:stop], own, nonlinear)
-        ):
+        outcomes = _segment(reference, primaries[start:stop], own, nonlinear, look_ahead)
+        for column, outcome in enumerate(outcomes):
             if outcome:
                 interference[start:stop, column] = outcome.interference
                 delays[start:stop, column] = outcome.delays
@@ -92,7 +96,7 @@ def cancel_short_path(d: Array, x: Array, *, nonlinear: bool = False) -> Estimat
 
 
 def _segment(
-    reference: Reference, primaries: Array, own: slice, nonlinear: bool
+    reference: Reference, primaries: Array, own: slice, nonlinear: bool, look_ahead: bool
 ) -> list[_Outcome | None]:
     """Treat each primary, which lines up with the `own` part of the reference."""
     search = LagSearch(reference.rows, np.result_type(reference.rows, primaries).kind == "c")
@@ -100,7 +104,7 @@ def _segment(
     def treat(column: int) -> _Outcome | None:
         d = np.full(reference.rows.shape[1], np.nan, primaries.dtype)
         d[own] = primaries[:, column]
-        fit = find_path(Regression.of(reference, d), search)
+        fit = find_path(replace(Regression.of(reference, d), is_causal=not look_ahead), search)
         outcome = _outcome(fit, search, nonlinear) if fit else None
         return outcome and _Outcome(outcome.interference[own], outcome.delays[own], outcome.model)
 

@@ -19,6 +19,8 @@ _OUTLIER_POWER = 9.0
 _QUIETEST = 1e-4
 # ...or than this share of the target's peak power, below which errors are rounding.
 _EXACT = 1e-13
+EXACT_TRUST = 0.1 / _EXACT
+"""Trust above this means that the error is only rounding."""
 
 _WHITENER_ORDER = 12
 # Whitening treats no band as quieter than this share of the mean.
