@@ -6,6 +6,10 @@ from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .distortion_model import DistortionModel as DistortionModel
 from .distortion_stream import DistortionStream as DistortionStream
+from .forecasting.model import Forecaster as Forecaster
+from .hum_removal import HumModel as HumModel
+from .hum_removal import HumRemoval as HumRemoval
+from .hum_removal import remove_hum as remove_hum
 from .identification import Identification as Identification
 from .identification import identify as identify
 from .path_model import PathModel as PathModel

@@ -1,7 +1,7 @@
 """The kernel filter that tunes itself.
 
-`state` says what it holds, `stream` is the work of each sample, `regression` fits one model to
-past samples, `tuning` decides what to fit and when, and `filter` joins them.
+`state` says what it holds. `stream` and `neighbours` are the work of each sample. `regression`
+fits a model to samples from the `ring`, `search` looks for its kernel, and `tuning` decides when.
 """
 
 from tapwise.kernel.auto.filter import AutoKernelFilter

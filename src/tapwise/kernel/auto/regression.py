@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from tapwise.core.signals import Array
 from tapwise.kernel.auto.state import Model
 from tapwise.kernel.gaussian import gaussians, squared_distances
 
-RIDGES = np.logspace(-11, 2, 24)
+RIDGES = np.logspace(-11, 2, 14)
+NEARBY = np.logspace(-1.5, 1.5, 7)
+FAINTEST_INPUT = 1e-4
+"""Directions of the inputs with less variance than this are not raised to full size."""
 CANDIDATES = 512
 """How many of the samples are considered as centres."""
 SPANNED = 1e-10
@@ -26,17 +30,23 @@ class Samples:
     targets: Array
     """One row, or two for the real and imaginary parts."""
     trust: Array
+    need: Array
+    """The odds of each sample becoming a centre."""
+    covariance: Array
     whitener: Array
     """Maps inputs to linear features of like size."""
 
-    def __len__(self) -> int:
-        return len(self.trust)
-
-    def last(self, count: int) -> "Samples":
-        """The newest `count` samples."""
-        return Samples(
-            self.inputs[:, -count:], self.targets[:, -count:], self.trust[-count:], self.whitener
-        )
+    @classmethod
+    def of(cls, inputs: Array, targets: Array, trust: Array, varying: Array) -> Self:
+        """Samples with even odds, of which only the `varying` inputs count."""
+        shares = trust / trust.sum()
+        centred = inputs - (inputs @ shares)[:, np.newaxis]
+        covariance = (centred * shares) @ centred.T
+        chosen = np.eye(len(inputs))[varying]
+        values, vectors = np.linalg.eigh(chosen @ covariance @ chosen.T)
+        values = (np.maximum(values, 0) + FAINTEST_INPUT) * len(values)
+        whitener = (vectors / np.sqrt(values)).T @ chosen
+        return cls(inputs, targets, trust, np.ones(len(trust)), covariance, whitener)
 
 
 @dataclass(slots=True)
@@ -54,13 +64,14 @@ class Fit:
     slack: Array
     """One minus the leverage of each sample."""
     error: float
+    ridge: float
 
 
-def fit(samples: Samples, metric: Array, budget: int, need: Array | None = None) -> Fit:
-    """Fit with at most `budget` centres, drawn more densely where `need` is high."""
+def fit(samples: Samples, metric: Array, budget: int, near: float | None = None) -> Fit:
+    """Fit with at most `budget` centres, and a ridge that is `near` a given one."""
     width, count = samples.inputs.shape
     points = metric @ samples.inputs
-    centres, factor = _choose_centres(points, budget, need)
+    centres, factor = _choose_centres(points, budget, samples.need)
     raw = np.empty((1 + width + len(factor), count))
     raw[0], raw[1 : 1 + width] = 1.0, samples.inputs
     _gaussian_rows(points, centres, raw[1 + width :])
@@ -79,20 +90,30 @@ def fit(samples: Samples, metric: Array, budget: int, need: Array | None = None)
     values, vectors = np.maximum(values[::-1], 0), np.ascontiguousarray(vectors.T[::-1])
     rotated = vectors @ features
     projections = targets @ rotated.T
-    inverses = 1 / (values + RIDGES[:, np.newaxis])
-    misses = sum(
-        ((inverses * projection) @ rotated - target) ** 2
-        for projection, target in zip(projections, targets, strict=True)
-    )
-    slack = np.maximum(1 - inverses @ np.square(rotated, out=rotated), 1e-9)
-    misses /= slack * slack
+    squares = np.square(rotated, out=features)
+
+    def leave_one_out(ridges: Array) -> tuple[Array, Array]:
+        inverses = 1 / (values + ridges[:, np.newaxis])
+        slack = np.maximum(1 - inverses @ squares, 1e-9)
+        pairs = zip(projections, targets, strict=True)
+        misses = sum(((inverses * part) @ rotated - target) ** 2 for part, target in pairs)
+        return misses / (slack * slack), slack
+
+    # A survey by decades, unless a kindred fit has shown where to look; then a closer look.
+    if near is None:
+        near = RIDGES[np.argmin(leave_one_out(RIDGES)[0].sum(axis=1))]
+    ridges = (near * NEARBY).clip(RIDGES[0], RIDGES[-1])
+    misses, slack = leave_one_out(ridges)
     errors = misses.mean(axis=1)
     best = int(np.argmin(errors))
 
-    scale = np.sqrt(inverses[best])
+    strengths = values + ridges[best]
+    scale = 1 / np.sqrt(strengths)
     model = Model(metric, centres, (scale[:, np.newaxis] * vectors) @ prior)
-    strengths = values + RIDGES[best]
-    return Fit(model, projections * scale, strengths, raw, misses[best], slack[best], errors[best])
+    weights = projections * scale
+    return Fit(
+        model, weights, strengths, raw, misses[best], slack[best], errors[best], ridges[best]
+    )
 
 
 def slopes(fitted: Fit) -> Array:
@@ -109,12 +130,11 @@ def slopes(fitted: Fit) -> Array:
     return metric.T @ total @ metric
 
 
-def _choose_centres(points: Array, budget: int, need: Array | None) -> tuple[Array, Array]:
+def _choose_centres(points: Array, budget: int, odds: Array) -> tuple[Array, Array]:
     """Centres among the points, and the Cholesky factor of their Gram matrix."""
     count = points.shape[1]
     if budget == 0:
         return points[:, :0].copy(), np.empty((0, 0))
-    odds = np.ones(count) if need is None else need
     if count > CANDIDATES:
         steps = np.cumsum(odds)
         drawn = np.searchsorted(steps, (np.arange(CANDIDATES) + _GOLDEN) * steps[-1] / CANDIDATES)

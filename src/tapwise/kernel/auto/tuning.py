@@ -1,21 +1,25 @@
-"""When the models are fitted afresh, and the search for their kernels."""
+"""When the models are fitted afresh: often while that pays, seldom once it does not."""
 
 import math
 
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.kernel.auto import stream
-from tapwise.kernel.auto.regression import Fit, Samples, fit, slopes
+from tapwise.kernel.auto import ring, search, stream
+from tapwise.kernel.auto.regression import Fit, Samples, fit
 from tapwise.kernel.auto.state import (
     FIRST_FIT,
+    FRESH,
+    HELD,
     LINEAR,
     LONG,
-    MEAN,
+    MODELS,
     POWER,
+    REVIEW_GAP,
     ROLES,
     SHORT,
     SPREAD,
+    STEADY,
     STORED,
     WINDOW,
     Expert,
@@ -23,149 +27,137 @@ from tapwise.kernel.auto.state import (
 )
 
 SHORT_WINDOW, SHORT_BUDGET = 256, 48
-LONG_GAP, SHORT_GAP = 512, 128
+GROWTH = 3
+"""Until the ring is full, a kernel is sought whenever the samples grow by one part in this many."""
+SHORT_GAP = 1024
+"""The short model is fitted at every review while it leads, and otherwise this often."""
+LEAD = 1.05
+"""It leads while its loss is below this many times that of the steady expert."""
+LONG_GAP = 384
+"""A long model that is out of date is fitted this often."""
+SEARCH_GAPS = 1024, 8192
+PROGRESS = 0.9
+"""A search that brings the error down to this share makes the next come sooner, else later."""
+OUTDATED = 0.8
+"""The long model is out of date when a drifting expert has this share of its loss,"""
+CALMED = 0.1
+"""or when the errors fall to this share of those that it was fitted with."""
+FORGET, LEAST_KEPT = 0.5, 384
+"""The older half of the samples goes if that brings the newer half's error down to this share."""
 TRACKED = 64
-REPLAYED = 128
-FIRST_REACH, LEAST_REACH, MOST_REACH = 0.5, 1 / 24, 8.0
-NEED = 0.0
-FULL = True
-GROWTH = 4
+"""How many weights of a kernel model may drift."""
+REPLAYED, UNSURE = 256, 10.0
+"""A drifting expert starts from a fit with this many times its variance, this many samples back."""
+
+_EXPERTS_OF = [[e for e, role in enumerate(ROLES) if role.model == model] for model in MODELS]
+_DRIFTING = [e for e, role in enumerate(ROLES) if role.drift]
 
 
 def review(state: State, budget: int) -> None:
     """Fit the models that are due, and set the time of the next review."""
-    stored = int(state.counts[STORED])
-    step = max(FIRST_FIT, stored // GROWTH)
-    long = state.schedules[LONG]
-    if stored >= long.fitted_at + long.gap:
-        _standardize(state)
-        samples = _samples(state)
-        best = _search(state, LONG, samples, budget)
-        _adopt(state, LONG, best, samples)
-        _adopt(state, LINEAR, fit(samples, samples.inputs.T[:0], 0), samples)
-        _distrust_outliers(state, best)
-        long.gap = min(step, LONG_GAP)
-    samples = _samples(state, SHORT_WINDOW)
-    _adopt(state, SHORT, _search(state, SHORT, samples, min(budget, SHORT_BUDGET)), samples)
-    state.review_at = stored + min(step, SHORT_GAP)
+    schedule, stored = state.schedule, int(state.counts[STORED])
+    outdated = stored >= SHORT_WINDOW and _is_outdated(state)
+    searching = stored - schedule.searched_at >= schedule.search_gap
+    refitting = searching or (outdated and stored - schedule.long_at >= LONG_GAP)
+    if refitting:
+        _refit_long(state, budget, searching, outdated)
+        stored = schedule.long_at = int(state.counts[STORED])
+
+    losses = state.losses[FRESH]
+    leads = losses[_EXPERTS_OF[SHORT]].min() < LEAD * losses[STEADY]
+    # Fitting the long model changes the standardization, which the short one shares.
+    if refitting or leads or stored - schedule.short_at >= SHORT_GAP:
+        _refit_short(state, min(budget, SHORT_BUDGET), searching=leads)
+        schedule.short_at = stored
+    for expert in state.experts:
+        expert.weights[HELD] = expert.weights[FRESH]
+    schedule.review_at = min(stored + REVIEW_GAP, schedule.searched_at + schedule.search_gap)
 
 
-def _slots(state: State, count: int = WINDOW) -> Array:
-    stored = state.counts[STORED]
-    return np.arange(max(stored - count, 0), stored) % WINDOW
-
-
-def _moments(values: Array, weights: Array) -> tuple[Array, Array]:
-    """The weighted mean and deviation down axis 0; the deviation of a constant is exactly 0."""
-    mean = weights @ values
-    gaps = np.abs(values - mean)
-    peak = gaps.max(axis=0)
-    deviation = peak * np.sqrt(weights @ (gaps / np.where(peak > 0, peak, 1)) ** 2)
-    return mean, np.where(deviation > 1e-13 * np.abs(mean) + 1e-300, deviation, 0)
-
-
-def _standardize(state: State) -> None:
-    count = min(state.counts[STORED], WINDOW)
-    weights = state.trust[:count] / state.trust[:count].sum()
-    state.origin, deviations = _moments(state.rows[:count], weights)
-    state.gain = 1 / np.where(deviations > 0, deviations, np.inf)
-    state.levels[MEAN], spread = _moments(state.targets[:count], weights)
-    if spread > 0:
-        if state.levels[POWER]:
-            state.levels[POWER] *= min(state.levels[SPREAD].real / spread, stream.FAR) ** 2
-        state.levels[SPREAD] = spread
-
-
-def _samples(state: State, count: int = WINDOW) -> Samples:
-    slots = _slots(state, count)
-    inputs = ((state.rows[slots] - state.origin) * state.gain).T.copy()
-    targets = (state.targets[slots] - state.levels[MEAN]) / state.levels[SPREAD].real
-    parts = np.array([targets.real, targets.imag] if targets.imag.any() else [targets.real])
-    inputs, parts = (np.clip(values, -stream.FAR, stream.FAR) for values in (inputs, parts))
-    trust = state.trust[slots]
-    varying = np.eye(len(inputs))[state.gain > 0]
-    values, vectors = np.linalg.eigh(
-        varying @ (inputs * trust) @ inputs.T @ varying.T / trust.sum()
+def _is_outdated(state: State) -> bool:
+    losses = state.losses[HELD]
+    error = math.sqrt(state.levels[POWER].real) * state.levels[SPREAD].real
+    return bool(
+        losses[_DRIFTING].min() < OUTDATED * losses[STEADY]
+        or error < CALMED * state.schedule.long_error
     )
-    whitener = (vectors / np.sqrt((np.maximum(values, 0) + 1e-4) * len(values))).T @ varying
-    return Samples(inputs, parts, trust, whitener)
 
 
-def _search(state: State, index: int, samples: Samples, budget: int) -> Fit:
-    schedule = state.schedules[index]
-    varying = state.gain > 0
-    metric = state.models[index].metric
-    if not np.array_equal(metric.any(axis=0), varying):
-        metric = np.eye(len(varying))[varying] * FIRST_REACH / math.sqrt(max(varying.sum(), 1))
-    best = fit(samples, metric, budget)
-    if not varying.any():
-        return best
-    need = None
-    if NEED and index == LONG:
-        need = best.misses**NEED
-        need += need.mean() + 1e-300
-    challengers = [metric * math.sqrt(2 if schedule.fits % 2 else 0.5)]
-    if index == LONG:
-        bend = slopes(best)[np.ix_(varying, varying)]
-        old = metric[:, varying].T @ metric[:, varying]
-        if bend.any():
-            challengers.append(
-                _toward(np.diag(np.diag(old)), np.diag(np.diag(bend)))
-                @ np.eye(len(varying))[varying]
-            )
-            if FULL:
-                challengers.append(_toward(old, bend) @ np.eye(len(varying))[varying])
-            for c in challengers[1:]:
-                c *= np.sqrt(
-                    (metric @ samples.inputs).var(axis=1).sum()
-                    / (c @ samples.inputs).var(axis=1).sum()
-                )
-    for challenger in challengers:
-        if LEAST_REACH < np.sqrt((challenger @ samples.inputs).var(axis=1).sum()) < MOST_REACH:
-            rival = fit(samples, challenger, budget, need)
-            if rival.error < 0.999 * best.error:
-                best = rival
-    return best
+def _refit_long(state: State, budget: int, searching: bool, outdated: bool) -> None:
+    samples, best = _fit_to_ring(state, budget)
+    while outdated and (half := len(samples.trust) // 2) >= LEAST_KEPT:
+        recent = fit(ring.samples(state, ring.newest(state, half)), best.model.metric, budget)
+        if not recent.error < FORGET * best.misses[-half:].mean():
+            break
+        ring.keep_newest(state, half)
+        samples, best = _fit_to_ring(state, budget)
+        searching = True
+
+    schedule, first_error = state.schedule, best.error
+    if searching:
+        best = search.try_width(best, samples, budget, state.searches[LONG], search.WIDE_MOVES)
+        best = search.try_shape(best, samples, budget, state.searches[LONG])
+        schedule.searched_at = int(state.counts[STORED])
+    if schedule.searched_at < WINDOW:
+        schedule.search_gap = max(FIRST_FIT, schedule.searched_at // GROWTH)
+    else:
+        settled = searching and not outdated and best.error >= PROGRESS * first_error
+        gap = 2 * schedule.search_gap if settled else schedule.search_gap // 2
+        schedule.search_gap = min(max(gap, SEARCH_GAPS[0]), SEARCH_GAPS[1])
+        # A shorter gap must not put the next search in the past.
+        age = int(state.counts[STORED]) - schedule.searched_at
+        schedule.search_gap = max(schedule.search_gap, age + REVIEW_GAP)
+    schedule.long_error = float(math.sqrt(best.error) * state.levels[SPREAD].real)
+
+    _adopt(state, LONG, best, samples)
+    _adopt(state, LINEAR, fit(samples, best.model.metric[:0], 0), samples)
+    state.fitted = _joined(best.weights)
+    outputs = best.weights @ best.model.transform @ best.raw
+    state.residuals[ring.newest(state)] = _joined(samples.targets - outputs)
+    ring.weigh_in_hindsight(state, best)
 
 
-def _power(matrix: Array, exponent: float, floor: float = 1e-12) -> Array:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, floor * values[-1]) ** exponent) @ vectors.T
+def _fit_to_ring(state: State, budget: int) -> tuple[Samples, Fit]:
+    ring.standardize(state)
+    slots = ring.newest(state)
+    samples = ring.samples(state, slots)
+    # Half the centres are drawn evenly, and half where the last fit missed.
+    misses = np.abs(state.residuals[slots]) * samples.trust
+    samples.need += misses / max(misses.mean(), ring.ROUNDING)
+    metric = search.starting_metric(state.models[LONG].metric, state.gain > 0)
+    return samples, fit(samples, metric, budget)
 
 
-def _toward(old: Array, bend: Array) -> Array:
-    root, inverse = _power(old, 0.5), _power(old, -0.5)
-    return _power(root @ _power(inverse @ bend @ inverse, 0.5) @ root, 0.5, 1e-3)
+def _refit_short(state: State, budget: int, searching: bool) -> None:
+    samples = ring.samples(state, ring.newest(state, SHORT_WINDOW))
+    best = fit(samples, search.starting_metric(state.models[SHORT].metric, state.gain > 0), budget)
+    if searching:
+        best = search.try_width(best, samples, budget, state.searches[SHORT], search.STEPS)
+    _adopt(state, SHORT, best, samples)
 
 
-def _adopt(state: State, index: int, best: Fit, samples: Samples) -> None:
+def _adopt(state: State, model: int, best: Fit, samples: Samples) -> None:
     """Put a fit in place, and start its experts from it."""
-    state.models[index] = best.model
-    schedule = state.schedules[index]
-    schedule.fitted_at, schedule.fits = int(state.counts[STORED]), schedule.fits + 1
-    recent = samples.last(REPLAYED)
+    state.models[model] = best.model
     features = best.raw[:, -REPLAYED:].T @ best.model.transform.T
-    for place, role in enumerate(ROLES):
-        if role.model == index:
-            drift = (
-                role.drift * best.strengths[: TRACKED if role.drift and index != LINEAR else None]
-            )
-            expert = Expert(_joined(best.weights), np.eye(len(drift)), np.zeros(len(drift)), drift)
-            if role.drift:
-                if index == LINEAR:
-                    drift[:] = role.drift * len(samples)
-                stream.replay(expert, features, _joined(recent.targets), recent.trust)
-            state.experts[place] = expert
+    targets, trust = _joined(samples.targets[:, -REPLAYED:]), samples.trust[-REPLAYED:]
+    weights = np.array([_joined(best.weights)] * 2)
+    for place in _EXPERTS_OF[model]:
+        role = ROLES[place]
+        if not role.drift:
+            drift = np.zeros_like(best.strengths)
+        elif model == LINEAR:  # alike in all directions of the data, as with RLS's forgetting
+            drift = np.full_like(best.strengths, role.drift * len(samples.trust))
+        else:
+            drift = role.drift * best.strengths[:TRACKED]
+        drift[0] += role.wander * best.strengths[0]  # the strongest feature is nearly constant
+        expert = Expert(weights.copy(), np.eye(len(drift)), np.zeros(len(drift)), drift)
+        if role.drift:
+            expert.covariance *= UNSURE
+            stream.replay(expert, features, targets, trust)
+        state.experts[place] = expert
 
 
 def _joined(parts: Array) -> Array:
+    """Rows of real and perhaps imaginary parts as complex numbers."""
     return np.array([1, 1j])[: len(parts)] @ parts
-
-
-def _distrust_outliers(state: State, best: Fit) -> None:
-    """Lower the weight of samples that stand out in hindsight."""
-    scores = best.misses * best.slack
-    usual = np.quantile(scores, 0.75)
-    if len(scores) >= 24 and usual > 1e-12:
-        state.trust[_slots(state)] *= 100 * usual / np.maximum(scores, 100 * usual)
-        state.levels[POWER] = min(state.levels[POWER].real, 9 * usual)

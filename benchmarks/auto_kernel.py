@@ -1,0 +1,242 @@
+"""AutoKernelFilter beside rivals tuned in hindsight, its cost, and the bands of `predict`.
+
+    python -m benchmarks.auto_kernel accuracy|speed|endurance|predict FOLDER
+
+FOLDER holds the recordings as CSV files; docs/auto-kernel-filter.md names them.
+"""
+
+import argparse
+import itertools
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import tapwise as tw
+from benchmarks.harness import best_times, print_table
+from tapwise.core.signals import Array
+from tapwise.synthetic import series
+
+Stream = tuple[Array, Array]
+SEEDS = 7
+HORIZONS = (1, 10, 100)
+SERIES = {
+    "santafe_laser": "y",
+    "sunspots_monthly": "y",
+    "respiration": "y",
+    "ecg_mains": "ecg",
+    "foetal_ecg": "abd1",
+    "heat_exchanger": "y",
+    "hair_dryer": "y",
+    "robot_arm": "y",
+    "cascaded_tanks": "y",
+    "wireless_channel": "y",
+}
+
+
+def read(folder: Path, name: str) -> Array:
+    return np.genfromtxt(folder / f"{name}.csv", delimiter=",", names=True)
+
+
+def nmse(error: Array, d: Array) -> float:
+    """The error's power over the variance of the target, both in the second half, in dB."""
+    half = len(d) // 2
+    return float(10 * np.log10(np.mean(error[half:] ** 2) / np.var(d[half:])))
+
+
+def embedded(u: Array, y: Array, inputs: int, outputs: int) -> Stream:
+    """Rows of the newest `inputs` samples of u and the `outputs` samples of y before the target."""
+    first = max(inputs - 1, outputs)
+    lagged = [(u, lag) for lag in range(inputs)] + [(y, lag) for lag in range(1, outputs + 1)]
+    return np.column_stack([s[first - lag : len(s) - lag] for s, lag in lagged]), y[first:]
+
+
+def recorded(folder: Path) -> Iterator[tuple[str, list[Stream]]]:
+    def system(name: str, inputs: int = 5, outputs: int = 4, rows: slice = slice(None)) -> Stream:
+        table = read(folder, name)[rows]
+        return embedded(table["u"], table["y"], inputs, outputs)
+
+    laser, breath = (read(folder, name)["y"] for name in ("santafe_laser", "respiration"))
+    tanks = [system("cascaded_tanks", rows=rows) for rows in (slice(1024), slice(1024, None))]
+    foetal = read(folder, "foetal_ecg")
+    streams = {
+        "laser, 10 lags": series.lagged(laser, 10),
+        "laser [:4000], 4 lags": series.lagged(laser[:4000], 4),
+        "laser [4000:8000], 4 lags": series.lagged(laser[4000:8000], 4),
+        "wireless channel, 4+0": system("wireless_channel", 4, 0),
+        "cascaded tanks, 5+4": tuple(map(np.concatenate, zip(*tanks, strict=True))),
+        "hair dryer, 5+4": system("hair_dryer"),
+        "heat exchanger, 5+4": system("heat_exchanger"),
+        "robot arm, 5+4": system("robot_arm"),
+        "silverbox [50000:56000], 5+4": system("silverbox", rows=slice(50_000, 56_000)),
+        "silverbox [:8000], 3+2": system("silverbox", 3, 2, slice(8000)),
+        "respiration [:6000], 10 lags": series.lagged(breath[:6000], 10),
+        "respiration [10000:], 5 lags": series.lagged(breath[10_000:], 5),
+        "sunspots, 10 lags": series.lagged(read(folder, "sunspots_monthly")["y"], 10),
+        "ECG [:4000], 10 lags": series.lagged(read(folder, "ecg_mains")["ecg"][:4000], 10),
+        "foetal ECG, chest to abdomen": (
+            np.column_stack([foetal[f"thor{n}"] for n in (1, 2, 3)]),
+            foetal["abd1"],
+        ),
+    }
+    yield from ((name, [stream]) for name, stream in streams.items())
+
+
+def synthetic() -> Iterator[tuple[str, list[Stream]]]:
+    def chaos(make: Callable[..., Array], noise: float, lags: int = 4, **settings: float):
+        def stream(seed: int) -> Stream:
+            z = make(3000, seed, **settings)
+            z += noise * z.std() * np.random.default_rng(seed).standard_normal(len(z))
+            return series.lagged(z, lags)
+
+        return stream
+
+    def friedman(seed: int) -> Stream:
+        rng = np.random.default_rng(seed)
+        x = rng.random((10, 3000))
+        y = 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
+        return x.T, y + rng.standard_normal(3000)
+
+    makers = {
+        "Hénon, 1% noise, 4 lags": chaos(series.henon, 0.01),
+        "Hénon, 0.1% noise, 4 lags": chaos(series.henon, 0.001),
+        "logistic, 1% noise, 4 lags": chaos(series.logistic, 0.01),
+        "Lorenz, 1% noise, 4 lags": chaos(series.lorenz, 0.01),
+        "Mackey-Glass 17, 0.3% noise, 4 lags": chaos(series.mackey_glass, 0.003, delay=17),
+        "Mackey-Glass 30, 1% noise, 4 lags": chaos(series.mackey_glass, 0.01),
+        "Mackey-Glass 30, no noise, 7 lags": chaos(series.mackey_glass, 0, 7),
+        "Mackey-Glass 30, 14% noise, 7 lags": chaos(series.mackey_glass, 0.14, 7),
+        "switching channel, 3+0": lambda seed: embedded(
+            *series.switching_channel(1500, seed), 3, 0
+        ),
+        "distorted noise, 3+0": lambda seed: embedded(*series.distorted_noise(2000, seed), 3, 0),
+        "Friedman, 10 inputs": friedman,
+    }
+    yield from ((name, [make(seed) for seed in range(SEEDS)]) for name, make in makers.items())
+
+
+def tuned(error: Callable[..., float], starts: list[tuple[float, ...]]) -> tuple[float, ...]:
+    """The best of `starts`, refined by ever smaller steps along each axis."""
+    best = min(starts, key=lambda point: error(*point))
+    for step in (1.0, 0.5):
+        before = np.inf
+        while error(*best) < before - 0.02:
+            before = error(*best)
+            for axis in step * np.eye(len(best)):
+                best = min([best, tuple(best + axis), tuple(best - axis)], key=lambda p: error(*p))
+    return best
+
+
+def tracker(root: float, width: float, noise: float, forgetting: float) -> tw.KRLST:
+    noise = 10 ** max(noise, -11)
+    return tw.KRLST(
+        1,
+        width=root * 2**width,
+        noise=noise,
+        forgetting=1 - min(100**forgetting, 0.5),
+        jitter=float(np.clip(noise / 100, 1e-12, 1e-6)),
+    )
+
+
+def quantized(root: float, width: float, step: float, radius: float) -> tw.QKLMS:
+    width = root * 2**width
+    return tw.QKLMS(1, width=width, step=min(2**step, 1.5), radius=width * 2**radius, budget=500)
+
+
+RIVALS = {
+    tracker: [
+        (*shape, forgetting)
+        for shape in ((-1.5, -2), (0, -1.5), (0, -4), (2, -3), (2, -6))
+        for forgetting in (-4.5, -1.5)
+    ],
+    quantized: list(itertools.product((-2, -1, 0), (-2, -0.5), (-3, -1))),
+}
+
+
+def in_hindsight(make: Callable[..., tw.Filter], streams: list[Stream]) -> float:
+    """The median score of a rival on standardized streams, with its best settings for the first."""
+
+    def score(stream: Stream, *point: float) -> float:
+        x, d = ((part - part.mean(axis=0)) / part.std(axis=0) for part in stream)
+        try:
+            return nmse(make(np.sqrt(x.shape[1]), *point).adapt(x, d).error, d)
+        except tw.DivergenceError:
+            return np.inf
+
+    best = tuned(cache(lambda *point: score(streams[0], *point)), RIVALS[make])
+    return float(np.median([score(stream, *best) for stream in streams]))
+
+
+def accuracy(folder: Path) -> None:
+    rows = []
+    for name, streams in itertools.chain(recorded(folder), synthetic()):
+        results = []
+        for x, d in streams:
+            run, half = tw.AutoKernelFilter(1).adapt(x, d, record="std"), len(d) // 2
+            covered = np.abs(run.error) < 1.96 * run.history["std"]
+            results.append((nmse(run.error, d), 100 * covered[half:].mean()))
+        own, coverage = np.median(results, axis=0)
+        scores = (own, *(in_hindsight(make, streams) for make in RIVALS))
+        rows.append([name, *(f"{score:.1f}" for score in scores), f"{coverage:.0f}"])
+    columns = ["stream", "AutoKernelFilter", "KRLST", "QKLMS", "within 1.96 std (%)"]
+    print_table("Error in dB", columns, rows)
+
+
+def speed(folder: Path) -> None:
+    box = read(folder, "silverbox")[40_000:90_000]
+    channel = read(folder, "wireless_channel")
+    streams = {
+        "Mackey-Glass, 7 lags": series.lagged(series.mackey_glass(3007), 7),
+        "wireless channel, 4+0": embedded(channel["u"], channel["y"], 4, 0),
+        "laser, 10 lags": series.lagged(read(folder, "santafe_laser")["y"], 10),
+        "silverbox, 5+4": embedded(box["u"], box["y"], 5, 4),
+    }
+    rows = []
+    for name, stream in streams.items():
+        x, d = ((part - part.mean(axis=0)) / part.std(axis=0) for part in stream)
+        own, rival = best_times(
+            lambda x=x, d=d: tw.AutoKernelFilter(1).adapt(x, d),
+            lambda x=x, d=d: tw.KRLST(1, width=np.sqrt(x.shape[1]) / 2).adapt(x, d),
+            rounds=3,
+        )
+        rows.append([name, f"{len(d):,}", 1e6 * own / len(d), 1e6 * rival / len(d), own / rival])
+    print_table("µs a sample", ["stream", "samples", "AutoKernelFilter", "KRLST", "ratio"], rows)
+
+
+def endurance(_folder: Path) -> None:
+    f, rng, rows = tw.AutoKernelFilter(3), np.random.default_rng(0), []
+    for block in range(1, 11):
+        x, noise = rng.standard_normal((2, 100_000)) * [[1], [0.01]]
+        d = np.tanh(np.convolve(x, [0.8, -0.5, 0.2])[: len(x)]) + noise
+        start = time.process_time()
+        error = f.adapt(x, d).error
+        cost = 1e6 * (time.process_time() - start) / len(x)
+        excess = f"{nmse(error, d) - nmse(noise, d):.2f}"
+        rows.append([f"{block * len(x):,}", excess, len(pickle.dumps(f)) / 1e3, cost])
+    print_table("A long stream", ["samples", "dB above the noise", "kB held", "µs a sample"], rows)
+
+
+def predict(folder: Path) -> None:
+    rows = []
+    for name, column in SERIES.items():
+        y = read(folder, name)[column]
+        results = (tw.predict(y, horizon=horizon) for horizon in HORIZONS)
+        cells = (
+            f"{r.gain_over_persistence_db:z.1f} / {r.gain_over_linear_db:z.1f} / {r.coverage:.0%}"
+            for r in results
+        )
+        rows.append([name, f"{len(y):,}", *cells])
+    columns = ["series", "samples", *(f"horizon {horizon}" for horizon in HORIZONS)]
+    print_table("Gain over persistence (dB) / over linear (dB) / coverage", columns, rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (accuracy, speed, endurance, predict)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("folder", type=Path, nargs="?", default=Path())
+    arguments = parser.parse_args()
+    parts[arguments.part](arguments.folder)

@@ -1,0 +1,85 @@
+"""The stored samples: their order, their scale, and how far each is trusted."""
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.kernel.auto import stream
+from tapwise.kernel.auto.regression import Fit, Samples
+from tapwise.kernel.auto.state import MEAN, POWER, SPREAD, STORED, WINDOW, State
+
+ENOUGH_TO_COMPARE = 24
+USUAL = 0.75
+"""The quantile of the squared misses that counts as usual."""
+HINDSIGHT_OUTLIER = 100.0
+"""A squared miss of this many times the usual marks an outlier."""
+ROUNDING = 1e-12
+"""Squared misses below this, in units of the targets' spread, are not told apart."""
+
+
+def newest(state: State, count: int = WINDOW) -> Array:
+    """The slots of the newest `count` samples, oldest first."""
+    stored = state.counts[STORED]
+    return np.arange(max(stored - count, 0), stored) % WINDOW
+
+
+def keep_newest(state: State, count: int) -> None:
+    """Forget the older samples, as if only `count` had been stored."""
+    slots = newest(state, count)
+    for values in (state.rows, state.targets, state.trust, state.residuals):
+        values[..., :count] = values[..., slots]
+    state.counts[STORED] = count
+
+
+def standardize(state: State) -> None:
+    """Take the offsets and units of regressors and targets from the stored samples."""
+    count = min(state.counts[STORED], WINDOW)
+    shares = state.trust[:count] / state.trust[:count].sum()
+    state.origin, deviations = moments(state.rows[:, :count], shares)
+    state.gain = gains(deviations)
+    (state.levels[MEAN],), (spread,) = moments(state.targets[np.newaxis, :count], shares)
+    if spread > 0:
+        state.levels[POWER] *= min(state.levels[SPREAD].real / spread, stream.FAR) ** 2
+        state.levels[SPREAD] = spread
+
+
+def samples(state: State, slots: Array) -> Samples:
+    """The samples in these slots, standardized."""
+    inputs = state.rows.take(slots, axis=1) - state.origin[:, np.newaxis]
+    inputs *= state.gain[:, np.newaxis]
+    targets = (state.targets[slots] - state.levels[MEAN]) / state.levels[SPREAD].real
+    parts = np.array([targets.real, targets.imag] if targets.imag.any() else [targets.real])
+    inputs, parts = (values.clip(-stream.FAR, stream.FAR) for values in (inputs, parts))
+    return Samples.of(inputs, parts, state.trust[slots], state.gain > 0)
+
+
+def weigh_in_hindsight(state: State, best: Fit) -> None:
+    """Judge every stored sample anew: an early outlier shows now, a change has become usual."""
+    slots = newest(state)
+    if len(slots) < ENOUGH_TO_COMPARE:
+        return
+    weighted, rank = best.misses * best.slack, int(USUAL * len(slots))
+    usual = max(np.partition(weighted, rank)[rank], ROUNDING)
+    misses = weighted / state.trust[slots]
+    wide = misses > HINDSIGHT_OUTLIER * usual
+    suspects, misses = slots[wide], misses[wide]
+    tolerances = np.maximum(HINDSIGHT_OUTLIER * usual, stream.local_tolerances(state, suspects))
+    state.trust[slots] = 1.0
+    state.trust[suspects] = (tolerances / misses).clip(max=1) * (stream.OUTLIER / misses).clip(
+        max=1
+    )
+    state.trust[suspects] += stream.LEAST_TRUST
+    state.levels[POWER] = min(state.levels[POWER].real, stream.POWER_CLIP * usual)
+
+
+def moments(rows: Array, shares: Array) -> tuple[Array, Array]:
+    """The weighted mean and deviation of each row; that of a constant is exactly 0."""
+    mean = rows @ shares
+    gaps = np.abs(rows - mean[:, np.newaxis]) * np.sqrt(shares)
+    peak = gaps.max(axis=1)  # dividing by it keeps the squares finite in any units
+    deviation = peak * np.linalg.norm(gaps / np.where(peak > 0, peak, 1)[:, np.newaxis], axis=1)
+    return mean, np.where(deviation > 1e-13 * np.abs(mean) + 1e-250, deviation, 0)
+
+
+def gains(deviations: Array) -> Array:
+    """What standardizes entries with these deviations: 0 for a constant."""
+    return 1 / np.where(deviations > 0, deviations, np.inf)

@@ -1,0 +1,82 @@
+"""The search for a kernel: a step in width and a step in shape at each fit."""
+
+import math
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.kernel.auto.regression import Fit, Samples, fit, slopes
+from tapwise.kernel.auto.state import Search
+
+# The reach of a kernel is the spread of the samples, measured in kernel widths.
+FIRST_REACH, LEAST_REACH, MOST_REACH = 0.5, 1 / 24, 8.0
+STEPS = (math.sqrt(2), 1 / math.sqrt(2))
+LEAP, LEAP_REACH, LEAP_BACK = 0.0, 1.2, 0.25
+"""Very wide kernels all act as polynomials, a plateau that only a leap enters or leaves."""
+WIDE_MOVES = (*STEPS, LEAP)
+BETTER, MUCH_BETTER = 0.999, 0.98
+"""A step, or a leap, must bring the error down to this share."""
+LEAST_AXIS = 1e-3
+"""No direction is given less than this share of the largest one's squared scale."""
+
+
+def starting_metric(metric: Array, varying: Array) -> Array:
+    """`metric`, or a round one if it was made for other entries than the `varying` ones."""
+    if np.array_equal(metric.any(axis=0), varying):
+        return metric
+    return np.eye(len(varying))[varying] * (FIRST_REACH / math.sqrt(max(varying.sum(), 1)))
+
+
+def try_width(
+    best: Fit, samples: Samples, budget: int, search: Search, moves: tuple[float, ...]
+) -> Fit:
+    """Try one of the `moves` on the kernel's width; the next, next time, if this one loses."""
+    metric, move = best.model.metric, moves[search.move % len(moves)]
+    if not (reach := _reach(metric, samples)) > 0:
+        return best
+    if move == LEAP:
+        move = LEAP_REACH / reach if reach < LEAP_REACH / 2 else LEAP_BACK
+        winner = _contest(best, fit(samples, move * metric, budget), MUCH_BETTER)
+    # A kernel that new samples have put out of range may only step back towards it.
+    elif min(LEAST_REACH, reach) < move * reach < max(MOST_REACH, reach):
+        winner = _contest(best, fit(samples, move * metric, budget, best.ridge), BETTER)
+    else:
+        winner = best
+    search.move += winner is best
+    return winner
+
+
+def try_shape(best: Fit, samples: Samples, budget: int, search: Search) -> Fit:
+    """Try a kernel that is narrow where the fitted function bends, and wide where it does not.
+
+    The new shape lies halfway between the old one and the covariance of the gradient, as in the
+    recursive feature machine of Radhakrishnan, Beaglehole, Pandit and Belkin. It scales each
+    input alone, or mixes them; the other, next time, if this one loses.
+    """
+    metric = best.model.metric
+    varying = np.eye(metric.shape[1])[metric.any(axis=0)]
+    old, bend = (varying @ shape @ varying.T for shape in (metric.T @ metric, slopes(best)))
+    if len(metric) < 2 or not bend.trace() > 0 or not _reach(metric, samples) > 0:
+        return best
+    if not search.turning:
+        old, bend = np.diag(np.diag(old)), np.diag(np.diag(bend))
+    root, inverse = _power(old, 0.5), _power(old, -0.5)
+    halfway = root @ _power(inverse @ (bend / bend.trace()) @ inverse, 0.5) @ root
+    shaped = _power(halfway, 0.5, LEAST_AXIS) @ varying
+    shaped *= _reach(metric, samples) / _reach(shaped, samples)
+    winner = _contest(best, fit(samples, shaped, budget, best.ridge), BETTER)
+    search.turning ^= winner is best
+    return winner
+
+
+def _contest(best: Fit, challenger: Fit, margin: float) -> Fit:
+    return challenger if challenger.error < margin * best.error else best
+
+
+def _reach(metric: Array, samples: Samples) -> float:
+    return math.sqrt(max(np.vdot(metric @ samples.covariance, metric), 0))
+
+
+def _power(matrix: Array, exponent: float, floor: float = 1e-12) -> Array:
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(values, floor * values[-1]) ** exponent) @ vectors.T

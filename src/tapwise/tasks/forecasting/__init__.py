@@ -1,0 +1,6 @@
+"""The machinery of `predict`, for one real series.
+
+`walk` goes through it in blocks and fits `members` on the lags that `linear` and `nonlinear`
+choose. `past` holds what is known at each moment, `blend` joins the members and sets the bands,
+and `model` is what remains at the end.
+"""

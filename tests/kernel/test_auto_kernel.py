@@ -1,0 +1,184 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import tapwise as tw
+from tapwise.kernel.auto.regression import Samples, fit
+from tapwise.synthetic import series
+
+
+def nmse(error, d):
+    half = len(d) // 2
+    return 10 * np.log10(np.mean(np.abs(error[half:]) ** 2) / np.var(d[half:]))
+
+
+def score(x, d, taps=1, **settings):
+    return nmse(tw.AutoKernelFilter(taps, **settings).adapt(x, d).error, d)
+
+
+@pytest.fixture(scope="module")
+def chaos():
+    noise = 0.04 * np.random.default_rng(0).standard_normal(1200)
+    x, d = series.lagged(series.mackey_glass(1200) + noise, 7)
+    return x, d, score(x, d)
+
+
+def test_a_fit_matches_dense_ridge_regression():
+    rng = np.random.default_rng(0)
+    z, trust = rng.standard_normal((3, 60)), rng.uniform(0.5, 1, 60)
+    y = np.sin(z[0]) * z[1] + 0.1 * rng.standard_normal(60)
+    samples = Samples.of(z, y[np.newaxis], trust, np.ones(3, bool))
+    best = fit(samples, 0.6 * np.eye(3), 20)
+
+    def kernel(a, b):
+        return np.exp(-cdist(a.T, b.T, "sqeuclidean") / 2)
+
+    centres, linear = best.model.centres, samples.whitener @ z
+    across = kernel(centres, 0.6 * z)
+    gram = 1 + linear.T @ linear + across.T @ np.linalg.solve(kernel(centres, centres), across)
+    noisy = gram + np.diag(best.ridge / trust)
+    outputs = best.weights @ best.model.transform @ best.raw
+    np.testing.assert_allclose(outputs[0], gram @ np.linalg.solve(noisy, y), atol=1e-8)
+    for left_out in (0, 17, 59):
+        rest = np.arange(60) != left_out
+        guess = gram[left_out, rest] @ np.linalg.solve(noisy[np.ix_(rest, rest)], y[rest])
+        assert best.misses[left_out] == pytest.approx(trust[left_out] * (y[left_out] - guess) ** 2)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_reaches_the_noise_of_a_saturating_channel(is_complex):
+    rng = np.random.default_rng(1)
+    x, noise = rng.standard_normal((2, 2500)) + (
+        1j * rng.standard_normal((2, 2500)) if is_complex else 0
+    )
+    v = np.convolve(x, [0.6, 0.3j if is_complex else -0.3])[:2500]
+    d = v / np.sqrt(1 + np.abs(v) ** 2) + 0.02 * noise
+    assert score(x, d, 2) < nmse(0.02 * noise, d) + 1
+
+
+@pytest.mark.parametrize("noise", [1, 0.03, 1e-4])
+def test_is_no_worse_than_rls_on_a_linear_problem(noise):
+    rng = np.random.default_rng(2)
+    x = rng.standard_normal(2000)
+    d = np.convolve(x, rng.standard_normal(12))[:2000] + noise * rng.standard_normal(2000)
+    assert score(x, d, 12) < nmse(tw.RLS(12, forgetting=1).adapt(x, d).error, d) + 0.15
+
+
+def test_leads_a_tuned_tracker_on_clean_chaos():
+    x, d = series.lagged(series.mackey_glass(2000, 3, delay=17), 4)
+    x, d = (x - d.mean()) / d.std(), (d - d.mean()) / d.std()
+    rivals = [tw.KRLST(1, width=w, noise=n, forgetting=1) for w in (0.7, 1.4) for n in (1e-4, 1e-2)]
+    assert score(x, d) < min(nmse(rival.adapt(x, d).error, d) for rival in rivals) - 1
+
+
+def test_ignores_units_and_offsets(chaos):
+    x, d, plain = chaos
+    units = np.array([1e30, -1e-30, 3, 1e-7, -1, 1e12, 1e-200])
+    assert score((x + 25) * units, (d - 25) * -1e25) == pytest.approx(plain, abs=0.05)
+
+
+def test_the_first_zeros_of_the_delay_line_are_not_learned():
+    x = np.random.default_rng(3).standard_normal(800)
+    d = np.sin(2 * np.roll(x, 1))
+    assert score(x + 1e6, d, 3) < -30
+
+
+@pytest.mark.parametrize(("share", "size"), [(0.05, 10), (0.01, 1e4), (0.01, 1e37), (0.01, 1e200)])
+def test_shrugs_off_outliers(chaos, share, size):
+    x, d, plain = chaos
+    rng = np.random.default_rng(4)
+    hit = rng.random(len(d)) < share
+    hit[3] = size < 1e100
+    output = (
+        tw.AutoKernelFilter(1)
+        .adapt(x, d + hit * size * d.std() * rng.standard_normal(len(d)))
+        .output
+    )
+    assert nmse(d - output, d) < plain + 1
+
+
+def test_degenerate_input_costs_little(chaos):
+    x, d, plain = chaos
+    assert score(np.c_[x, x[:, 0], np.full(len(x), 3.0)], d) < plain + 1
+    f = tw.AutoKernelFilter(1)
+    f.adapt(x[:500], np.full(500, 2.0))
+    first = f.adapt(x[:400], d[:400]).error
+    f.adapt(np.zeros((5000, 7)), np.zeros(5000))
+    assert nmse(np.r_[first, f.adapt(x[400:], d[400:]).error], d) < plain + 1
+
+
+def test_std_is_calibrated_and_grows_far_from_the_data(chaos):
+    x, d, _ = chaos
+    f = tw.AutoKernelFilter(1)
+    run = f.adapt(x, d, record="std")
+    std = run.history["std"]
+    assert np.isinf(std[:18]).all() and np.isfinite(std[18:]).all()
+    assert 0.9 < np.mean(np.abs(run.error[600:]) < 1.96 * std[600:]) < 0.97
+    near, far = f.adapt([x[0], x[0] + 5], [np.nan] * 2, record="std").history["std"]
+    assert far > 3 * near
+
+
+def test_follows_a_switch():
+    errors = [
+        tw.AutoKernelFilter(3).adapt(*series.switching_channel(1500, seed)).error
+        for seed in (0, 1, 18)
+    ]
+    assert 10 * np.log10(np.mean(np.square(errors)[:, -500:])) < -9.3
+    assert np.abs(errors).max() < 6  # also while the model is young
+
+
+@pytest.mark.parametrize("factor", [1e3, 1e-3])
+def test_follows_a_change_of_level(chaos, factor):
+    x, d, plain = chaos
+    f = tw.AutoKernelFilter(1)
+    f.adapt(x, d)
+    f.adapt(factor * x[::-1], factor * d[::-1])
+    assert nmse(f.adapt(factor * x, factor * d).error, factor * d) < plain + 1.5
+
+
+def test_a_smooth_wanted_signal_survives_caution_and_does_not_spoil_apply():
+    x = np.random.default_rng(5).standard_normal(3000)
+    wanted = 0.3 * np.sin(0.11 * np.arange(3000))
+    d = np.tanh(2 * x) + wanted
+    error = tw.AutoKernelFilter(1, cautious=True).adapt(x, d).error
+    assert nmse(error - wanted, wanted) < -15
+    f = tw.AutoKernelFilter(1)
+    f.adapt(x[:2014], d[:2014])  # which ends at a crest of the wanted signal
+    assert nmse(f.apply(x) - np.tanh(2 * x), wanted) < -10
+
+
+def test_curve_is_the_learned_function():
+    x = np.random.default_rng(6).uniform(10, 16, 600)
+    f = tw.AutoKernelFilter(1)
+    f.adapt(x, 5 * np.sin(x))
+    curve, v = f.curve(), np.linspace(10.5, 15.5, 9)[:, np.newaxis]
+    kernels = np.exp(
+        -cdist((v - curve.origin) @ curve.metric.T, curve.centres.T, "sqeuclidean") / 2
+    )
+    values = curve.level + (v - curve.origin) @ curve.slopes + kernels @ curve.heights
+    np.testing.assert_allclose(values, 5 * np.sin(v[:, 0]), atol=1e-3)
+    assert np.abs(f.dictionary - x).min(axis=1).max() < 1e-6
+
+
+def test_budget_and_limits(chaos):
+    f = tw.AutoKernelFilter(1, budget=20)
+    assert f.adapt(*chaos[:2], record="size", every=100).history["size"].max() == 20
+    with pytest.raises(ValueError, match="limit of 512"):
+        tw.AutoKernelFilter(100).adapt(np.ones((9, 6)), np.ones(9))
+
+
+def test_a_damaged_state_is_refused(chaos, tmp_path):
+    f = tw.AutoKernelFilter(1)
+    f.adapt(chaos[0][:100], chaos[1][:100])
+    damaged = pickle.loads(pickle.dumps(f))
+    damaged._states[0].experts[1].pending = np.zeros(500)
+    damaged.save(tmp_path / "model.npz")
+    with pytest.raises(tw.ModelFileError, match="do not fit"):
+        tw.load(tmp_path / "model.npz")
+
+
+def test_the_laser(shared):
+    y = np.loadtxt(shared / "data" / "santafe_laser.csv", skiprows=1)
+    assert score(*series.lagged(y, 10)) < -24.4
