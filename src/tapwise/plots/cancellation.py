@@ -58,5 +58,6 @@ def _draw_spectrum(axes: Axes, values: Array, rate: float, colour: str) -> None:
     starts = np.arange(0, len(known) - frame + 1, hop)
     frames = known[starts[:, np.newaxis] + np.arange(frame)].astype(np.result_type(known, float))
     density, frequencies = psd((frames - frames.mean()).ravel(), NFFT=frame, Fs=rate)
+    density = np.asarray(density)
     decibels = 10 * np.log10(np.maximum(density, 1e-11 * density.max() + np.finfo(float).tiny))
     axes.plot(frequencies, decibels, color=colour, linewidth=1)

@@ -222,9 +222,9 @@ def _curved_before(cascade: Cascade, search: LagSearch) -> Cascade | None:
     for channel, (terms, taps) in enumerate(zip(families, cascade.path.T, strict=True)):
         for index, past in enumerate(lagged(terms.of(cascade.rows), fit.lags, 0, passed.shape[2])):
             passed[index, channel] = convolve(past[np.newaxis], taps[:, np.newaxis])
-    passed = passed.reshape(-1, passed.shape[2])
+    rows = passed.reshape(-1, passed.shape[2])
     counts = [count * channels for count in counts]
-    weights = regress(passed, range(1), counts, *_inner_problem(cascade), fit.edges)
+    weights = regress(rows, range(1), counts, *_inner_problem(cascade), fit.edges)
     if weights is None:
         return None
     curves = []
@@ -259,7 +259,7 @@ def _with_branches(cascade: Cascade, search: LagSearch) -> Iterator[Cascade]:
         if len(counts) < 2:
             continue
         rows = terms.first(counts[-1]).of(cascade.rows)
-        trial, held, fitted = cascade, weighing, 0
+        trial, held, fitted = cascade, weighing, np.zeros(1)
         for again in (False, True):
             weights = regress(rows, lags, counts, trial.error + fitted, *held, trial.fit.edges)
             if weights is None:

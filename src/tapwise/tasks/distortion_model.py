@@ -177,7 +177,9 @@ def _is_curved(branches: list[Branch]) -> bool:
 
 
 def _distortion(stored: dict[str, Any]) -> Distortion:
-    places = {place: list(map(_branch, stored[place])) for place in ("before", "after", "beside")}
+    places: dict[str, Any] = {
+        place: list(map(_branch, stored[place])) for place in ("before", "after", "beside")
+    }
     return Distortion(**(stored | places))
 
 

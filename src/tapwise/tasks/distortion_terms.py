@@ -7,7 +7,7 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.distortion_model import Terms
-from tapwise.tasks.lags import filtered, lagged, power
+from tapwise.tasks.lags import TINY, filtered, lagged, power
 from tapwise.tasks.regression import GLITCH, thinned
 from tapwise.tasks.selection import Folds, beats, simplest
 
@@ -83,7 +83,7 @@ def regress(
     target = filtered(target, whitener)
     used = lagged(trust > 0, range(-lags[0], 1 - lags[0]), 0, len(trust))
     sizes = np.sqrt([power(row) @ used / max(used.sum(), 1) for row in terms])
-    sizes[sizes < 1e-9 * sizes.max() + np.finfo(float).tiny] = np.inf
+    sizes[sizes < 1e-9 * sizes.max() + TINY] = np.inf
     matrices = equations.block_matrices(terms / sizes[:, np.newaxis], lags, target, trust, edges)
     if len(lags) > 1:  # all the lags of one term before any of the next
         order = np.arange(len(lags) * len(terms)).reshape(len(lags), -1).T.ravel()

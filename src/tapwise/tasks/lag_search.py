@@ -11,6 +11,8 @@ MAX_DELAY = 2**15
 # Correlations of separate frames add in power, so a path that changes does not cancel itself.
 _FRAMES = 3
 _BANDS = 256
+# A reference is made of pulses if it is mostly below this share of its peaks.
+_PULSED = 0.02
 # Whitening lifts no band by more than this, or it would raise leakage into a false peak.
 _MOST_LIFT = 1e4
 # A lag stands out at this many times the median power: one chance in ten million.
@@ -39,6 +41,7 @@ class LagSearch:
         self._forward = np.fft.fft if is_complex else np.fft.rfft
         self._inverse = np.fft.ifft if is_complex else np.fft.irfft
         lags = range(-self.reach, self.reach + 1)
+        self._is_pulsed = all(quantile(abs(row), 0.9) < _PULSED for row in rows)
         self._spectra = [self._whitened(clipped(row, 2.0), lags) for row in rows]
 
     def strengths(self, target: Array) -> Array:
@@ -47,7 +50,8 @@ class LagSearch:
         strengths = np.zeros((len(self._spectra), 2 * self.reach + 1), np.float32)
         if not len(sizes):
             return strengths
-        limit = 1.5 * quantile(sizes, 0.9)
+        # Spikes in the target are outliers, unless the reference is made of pulses too.
+        limit = sizes.max() if self._is_pulsed else 1.5 * quantile(sizes, 0.9)
         spectra = self._whitened(clipped(target, limit) / limit, range(1)).conj()
         for row, reference in zip(strengths, self._spectra, strict=True):
             correlations = self._inverse(reference * spectra, self._size)[:, 2 * self.reach :: -1]

@@ -62,7 +62,7 @@ def fit_system(inputs: list[Array], outputs: list[Array]) -> tuple[PathModel, li
         for given, kind in ((inputs[0], x), (outputs[0], y))
     )
     model = joined(paths, reference, *shaped, from_zero=True)
-    model.offset.flat = [response.offset for response in responses]
+    model.offset.flat[:] = [response.offset for response in responses]
     return model, responses
 
 

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from scipy.linalg import get_lapack_funcs
 
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import lagged
+from tapwise.tasks.lags import TINY, lagged
 
 # Pieces this long stay in the processor's cache while every lag passes over them.
 _PIECE = 4096
@@ -78,7 +78,7 @@ def factor(matrix: Array, ridge: float) -> Array:
     """The upper Cholesky factor, with `ridge` on the regressors. Below its diagonal is rubbish."""
     (cholesky,) = get_lapack_funcs(("potrf",), (matrix,))
     diagonal = abs(matrix.diagonal())
-    floor = _ROUNDING * (diagonal + diagonal[1:-1].mean()) + np.finfo(float).tiny
+    floor = _ROUNDING * (diagonal + diagonal[1:-1].mean()) + TINY
     while True:
         loaded = np.array(matrix, order="F")
         loading = floor + ridge
@@ -134,4 +134,4 @@ def significance(gains: Array) -> Array:
     """How many standard errors the mean over blocks (axis 0) lies above zero."""
     spread = gains.std(axis=0) / np.sqrt(max(len(gains) - 1, 1))
     mean = gains.mean(axis=0)
-    return mean / np.maximum(spread, 1e-9 * abs(mean) + np.finfo(float).tiny)
+    return mean / np.maximum(spread, 1e-9 * abs(mean) + TINY)

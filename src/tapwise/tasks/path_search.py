@@ -24,6 +24,7 @@ _APART = 32
 # A change of less than this, in the trust or in the error's power, is not worth another pass.
 _SLIGHT = 0.02
 _SILENCE_TRUST = 1e3
+_MOSTLY_WORSE = 1.1
 
 
 def find_path(problem: Regression, search: LagSearch) -> Fit | None:
@@ -204,17 +205,17 @@ def _plain_if_better(fit: Fit) -> Fit:
     """
     problem, used = fit.problem, fit.trust > 0
     even = used / (_error_power(fit) or 1)
-    if not fit.found or (fit.whitened is problem and _settled(fit, even)):
+    if not (fit.found or fit.is_blind) or (fit.whitened is problem and _settled(fit, even)):
         return fit
     plain = Fit.of(problem, problem, fit.searched, even)
     if fit.is_blind:  # the response to a lone pulse looks like a run of outliers
         plain = _grown(plain)
-        return plain if _error_power(plain) < _error_power(fit) / 2 else fit
+        return plain if plain.found and _error_power(plain) < _error_power(fit) / 2 else fit
     if not plain.found or _error_power(plain) > (1 - _SLIGHT / 10) * _error_power(fit):
         return fit
     mine, theirs = (_held_back_losses(each, even, plain.edges) for each in (plain, fit))
     clear = mine.sum() < (1 - _SLIGHT) * theirs.sum() or equations.significance(theirs - mine) > 2
-    if not clear or np.median(mine - 1.1 * theirs) > 0:  # one glitch must not decide
+    if not clear or np.median(mine - _MOSTLY_WORSE * theirs) > 0:  # one glitch must not decide
         return fit
     return _grown(plain)
 

@@ -80,7 +80,9 @@ class _Tracker:
         past = lagged(rows, lags, 0, len(error))
         whitened = np.array([filtered(row, whitener) for row in past])
         self.shape = (len(lags), len(rows))
-        self.lines = [each.T.astype(kind, order="C").ravel() for each in (whitened, past)]
+        self.line, self.plain = [
+            each.T.astype(kind, order="C").ravel() for each in (whitened, past)
+        ]
         self.whitener = whitener.astype(kind)
         self.error = np.where(trust > 0, error, 0).astype(kind)
         self.trust = trust.astype(np.float32)
@@ -97,7 +99,9 @@ class _Tracker:
         gains = step * self.unit_gains / (1 + step * self.loads)
         output = np.empty_like(self.error)
         weights = np.zeros((3, self.shape[0] * self.shape[1]), output.dtype)
-        _run(*self.lines, self.shape[1], self.error, gains, age, backwards, weights, output)
+        _run(
+            self.line, self.plain, self.shape[1], self.error, gains, age, backwards, weights, output
+        )
         return output, weights[0].reshape(self.shape)[::-1]
 
     def is_promising(self, age: int) -> bool:

@@ -55,9 +55,9 @@ class Reference:
                 row[missing] = np.interp(missing.nonzero()[0], (~missing).nonzero()[0], known)
             row -= level[channel]
             row /= scale[channel]
-        absent = gaps.any(axis=0)
+        absent = np.logical_or.reduce(gaps)
         absent[len(x) :] = True
-        return cls(rows, level, scale, gaps, absent, (abs(rows) > GLITCH).any(axis=0))
+        return cls(rows, level, scale, gaps, absent, abs(rows).max(axis=0) > GLITCH)
 
 
 @dataclass(eq=False)

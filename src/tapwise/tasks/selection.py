@@ -6,13 +6,16 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.tasks import normal_equations as equations
+from tapwise.tasks.lags import TINY
 
 # Standard errors by which a model must beat a simpler one that is the natural default.
 CONVINCING = 3.0
 # A gain of this share of the loss needs no standard errors, if most blocks show it.
 _LARGE = 0.25
 # Simplicity may cost this share of the loss at most.
-_AFFORDABLE = 0.02
+_AFFORDABLE = 0.005
+# More lags are worth a look if the last few cut the loss by this share.
+_PROMISING = 0.02
 # Differences below this share of the target's power are rounding.
 _ROUNDING = 1e-11
 _MOST_SIZES = 40
@@ -141,9 +144,9 @@ def _trimmed(
 
 def _still_pays(losses: Array, counts: Array, chosen: int, enough: int) -> bool:
     """Whether the chosen count of lags does clearly better than `enough` of them."""
-    fewer = max(0, np.count_nonzero(counts <= enough) - 1)
+    fewer = max(0, int(np.count_nonzero(counts <= enough)) - 1)
     gains = losses[:, fewer] - losses[:, chosen]
-    large = gains.sum() > _AFFORDABLE * losses[:, chosen].sum()
+    large = gains.sum() > _PROMISING * losses[:, chosen].sum()
     return bool(chosen > fewer and (large or equations.significance(gains) > 2))
 
 
@@ -162,7 +165,7 @@ def beats(losses: Array, rival: Array) -> bool:
     if gains.sum() > _LARGE * rival.sum() and np.median(gains - _LARGE * rival) > 0:
         return True
     # In proportion, so that one block with a great gain does not swell the standard error.
-    shares = gains / np.maximum(rival + losses, np.finfo(float).tiny)
+    shares = gains / np.maximum(rival + losses, TINY)
     clearest = max(equations.significance(gains), equations.significance(shares))
     return bool(gains.sum() > 0 and clearest > CONVINCING)
 

@@ -37,7 +37,7 @@ def cancel_streaming(d: Array, x: Array, *, nonlinear: bool = False) -> Estimate
     outputs = primaries.shape[1]
     kind = np.result_type(d, 1j if x.dtype.kind == "c" else 1)
     interference, delays = np.zeros(primaries.shape, kind), np.zeros(primaries.shape, np.int32)
-    gaps = np.isnan(references).any(axis=1)
+    gaps = np.logical_or.reduce(np.isnan(references), axis=1)
     reach, delay, centred = _FIRST_BLOCK, np.zeros(outputs, int), False
 
     for start, stop in _blocks(min(len(d), len(x)), _FIRST_BLOCK, _LONGEST_BLOCK):
