@@ -148,15 +148,19 @@ def test_impulses_in_the_primary_stay_there(rng):
 
 def test_a_glitch_in_the_reference_is_not_passed_on(rng):
     x, y, wanted = scene(rng)
-    x[3000] = 1e6
+    x[[500, 1700, 3000]] = 1e6
     error = tw.cancel(y + wanted, reference=x).clean - wanted
     assert abs(error).max() < 5
     assert decibels(error[3100:], y) < -40
 
 
-def test_pulses_of_interference_are_not_taken_for_outliers(rng):
-    x = 1.0 * (TIME % 250 == 7)
-    assert left(x, np.convolve(x, [0, 5, 3, 1])[:COUNT], 0.1 * white(COUNT, rng)) < -35
+@pytest.mark.parametrize("path", [[0, 5, 3, 1], [0] * 90 + [5]], ids=["near", "far"])
+@pytest.mark.parametrize("sensor_noise", [0, 1e-3])
+@pytest.mark.parametrize("noise", [0.1, 1e-3])
+def test_pulses_of_interference_are_not_taken_for_outliers(rng, path, sensor_noise, noise):
+    pulses = 1.0 * (rng.random(COUNT) < 0.003)
+    x = pulses + sensor_noise * white(COUNT, rng)
+    assert left(x, np.convolve(pulses, path)[:COUNT], noise * white(COUNT, rng)) < -30
 
 
 @pytest.mark.parametrize("wander", [0, 0.3])

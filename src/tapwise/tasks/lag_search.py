@@ -4,15 +4,13 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import lagged, power
-from tapwise.tasks.regression import clipped, quantile
+from tapwise.tasks.regression import clipped, is_pulsed, quantile
 
 MAX_DELAY = 2**15
 
 # Correlations of separate frames add in power, so a path that changes does not cancel itself.
 _FRAMES = 3
 _BANDS = 256
-# A reference is made of pulses if it is mostly below this share of its peaks.
-_PULSED = 0.02
 # Whitening lifts no band by more than this, or it would raise leakage into a false peak.
 _MOST_LIFT = 1e4
 # A lag stands out at this many times the median power: one chance in ten million.
@@ -41,8 +39,13 @@ class LagSearch:
         self._forward = np.fft.fft if is_complex else np.fft.rfft
         self._inverse = np.fft.ifft if is_complex else np.fft.irfft
         lags = range(-self.reach, self.reach + 1)
-        self._is_pulsed = all(quantile(abs(row), 0.9) < _PULSED for row in rows)
         self._spectra = [self._whitened(clipped(row, 2.0), lags) for row in rows]
+        # Clipping keeps outliers from hiding the path, but pulses may be all there is to see.
+        self._pulse_spectra = {
+            channel: self._whitened(row / abs(row).max(), lags)
+            for channel, row in enumerate(rows)
+            if is_pulsed(row)
+        }
 
     def strengths(self, target: Array) -> Array:
         """A strength for each channel and each lag from ``−reach`` on. Chance stays under 1."""
@@ -50,14 +53,19 @@ class LagSearch:
         strengths = np.zeros((len(self._spectra), 2 * self.reach + 1), np.float32)
         if not len(sizes):
             return strengths
-        # Spikes in the target are outliers, unless the reference is made of pulses too.
-        limit = sizes.max() if self._is_pulsed else 1.5 * quantile(sizes, 0.9)
-        spectra = self._whitened(clipped(target, limit) / limit, range(1)).conj()
-        for row, reference in zip(strengths, self._spectra, strict=True):
-            correlations = self._inverse(reference * spectra, self._size)[:, 2 * self.reach :: -1]
-            row[:] = power(correlations).sum(axis=0)
-            # Rounding sets the floor where both signals are mostly silent.
-            row /= _STANDS_OUT * max(quantile(row, 0.5), 1e-6 * row.max(), 1e-30)
+        for limit, references in (
+            (1.5 * quantile(sizes, 0.9), dict(enumerate(self._spectra))),
+            (sizes.max(), self._pulse_spectra),
+        ):
+            if not references:
+                continue
+            spectra = self._whitened(clipped(target, limit) / limit, range(1)).conj()
+            for channel, reference in references.items():
+                correlations = self._inverse(reference * spectra, self._size)
+                row = power(correlations[:, 2 * self.reach :: -1]).sum(axis=0)
+                # Rounding sets the floor where both signals are mostly silent.
+                row /= _STANDS_OUT * max(quantile(row, 0.5), 1e-6 * row.max(), 1e-30)
+                strengths[channel] = np.maximum(strengths[channel], row)
         return strengths
 
     def _whitened(self, row: Array, lags: range) -> Array:

@@ -8,7 +8,7 @@ from tapwise.tasks.lag_search import LagSearch, cluster
 from tapwise.tasks.lags import filtered, power
 from tapwise.tasks.path_changes import sign_of_change
 from tapwise.tasks.path_fit import Fit, regressor_energy
-from tapwise.tasks.regression import Regression
+from tapwise.tasks.regression import Regression, is_pulsed
 from tapwise.tasks.selection import CONVINCING, beats
 from tapwise.tasks.trust import EXACT_TRUST, trust_in, unevenness, whitener_for
 
@@ -24,6 +24,7 @@ _APART = 32
 # A change of less than this, in the trust or in the error's power, is not worth another pass.
 _SLIGHT = 0.02
 _SILENCE_TRUST = 1e3
+_PULSES_LEFT = 0.7
 _MOSTLY_WORSE = 1.1
 
 
@@ -121,11 +122,17 @@ def _limited(lags: range, core: range, most: int) -> range:
 def _first_fit(problem: Regression, lags: range, among: Array | bool = True) -> Fit:
     usable = problem.usable(lags) & among
     calm = usable & ~problem.touched(problem.reference.glitches, lags)
-    usable = calm if calm.sum() > usable.sum() / 2 else usable
-    trust = trust_in(problem.target, usable, unexplained=True)
+    calm = calm if calm.sum() > usable.sum() / 2 else usable
+    trust = trust_in(problem.target, calm, unexplained=True)
     if trust.max() > EXACT_TRUST:  # digital silence must not drown the few samples that are not
         trust = np.minimum(trust, _SILENCE_TRUST)
-    return Fit.of(problem, problem, lags, trust)
+    fit = Fit.of(problem, problem, lags, trust)
+    # Pulses in both signals may be the interference itself, and no outliers.
+    if usable.any() and is_pulsed(fit.error[usable]) and any(map(is_pulsed, problem.rows)):
+        even = Fit.of(problem, problem, lags, usable / (power(fit.error[usable]).mean() or 1))
+        if even.found and even.error[usable].var() < _PULSES_LEFT * fit.error[usable].var():
+            return even
+    return fit
 
 
 def _widened(fit: Fit) -> range:

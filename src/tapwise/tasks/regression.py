@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import convolve, filtered, lagged, reached
+from tapwise.tasks.lags import convolve, filtered, lagged, power, reached
 
 # Quantiles are taken over at most about this many samples.
 _SAMPLED = 20_000
@@ -17,6 +17,8 @@ GLITCH = 8.0
 _CHANCE_ERRORS, _CHANCE_SHARE = 4.0, 0.15
 # Below this share of samples with a whole past, those with filled-in gaps are used too.
 _ENOUGH_WHOLE = 0.01
+# A spike has this many times the power that 95% of the samples stay under.
+_SPIKE = 4.0
 
 NO_WHITENER = np.ones(1)
 
@@ -181,6 +183,12 @@ def clipped(values: Array, limit: float) -> Array:
     if np.iscomplexobj(values):
         return values * (limit / np.maximum(abs(values), limit))
     return values.clip(-limit, limit)
+
+
+def is_pulsed(values: Array) -> bool:
+    """Whether most of the energy lies in spikes that stand far above nineteen samples in twenty."""
+    squares = power(values)
+    return bool(squares[squares > _SPIKE * quantile(squares, 0.95)].sum() > squares.sum() / 2)
 
 
 def _typical_peak(values: Array) -> float:
