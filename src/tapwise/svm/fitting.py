@@ -117,6 +117,7 @@ def fit_sample(x: Array, y: Array, most: int, rng: np.random.Generator) -> Sampl
     extremes = abs(standard).max(axis=1, initial=0.0)
     tame = extremes < max(_WILD, _WILD_OVER_USUAL * np.median(extremes))
     slope, is_linear = _linear_fit(standard[tame], y[tame])
+    is_linear |= most == 0
     if is_linear:
         prior = Prior(np.ones(len(factors)), 1 / slope, np.ones(len(SHARPNESS)))
     else:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tapwise.core import signals
+from tapwise.core.saving import fields_of
 from tapwise.core.signals import Array
 from tapwise.tasks.estimate import as_recording, per_output, shown
 from tapwise.tasks.linear_system import fit_system
+from tapwise.tasks.narx.start import initial_samples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,14 +47,7 @@ class Identification:
         output = self.model.apply(x)
         if initial is None:
             return output
-        start = signals.as_numbers(initial, "initial")
-        start = start.reshape(1) if start.ndim == 0 else start
-        signals.check_finite(start, "initial", gaps=True)
-        if start.shape[1:] != output.shape[1:] or len(start) > len(output):
-            raise ValueError(
-                f"initial has shape {start.shape}, but must be the first samples of an output of "
-                f"shape {output.shape}"
-            )
+        start = initial_samples(initial, output.shape)
         np.copyto(output[: len(start)], start, where=~np.isnan(start))
         return output
 
@@ -72,6 +66,34 @@ class Identification:
         )
 
 
+@dataclass(eq=False, repr=False)
+class NonlinearIdentification(Identification):
+    """What ``identify(nonlinear=True)`` found.
+
+    `fit_db`, `found`, `model` and `simulate` are those of the nonlinear model. The other fields,
+    and `plot`, describe the best linear model of the same system.
+    """
+
+    linear_fit_db: Any
+    """The `fit_db` of the linear model, on the same held-back data."""
+
+    def simulate(self, x: ArrayLike, initial: ArrayLike | None = None) -> Array:
+        """Run the model free on a new input: it is fed its own output, which stays finite.
+
+        `initial` holds the first samples of the output, if they were measured. The result starts
+        with them and goes on from the state that they show.
+        """
+        return self.model.apply(x, initial)
+
+    def __repr__(self) -> str:
+        if not np.any(self.found):
+            return super().__repr__()
+        return (
+            f"Identification({' | '.join(map(str, self.model.systems))}, "
+            f"fit_db={shown(self.fit_db)}, linear_fit_db={shown(self.linear_fit_db)})"
+        )
+
+
 def identify(x: Any, y: Any, *, nonlinear: bool = False) -> Identification:
     """Learn the system that turns `x` into `y`, with nothing to tune.
 
@@ -84,7 +106,8 @@ def identify(x: Any, y: Any, *, nonlinear: bool = False) -> Identification:
         The input, ``(n,)`` or ``(n, channels)``, and the output, ``(n,)`` or ``(n, outputs)``.
         Lists of arrays are separate records of one system.
     nonlinear
-        Fit a nonlinear model of past inputs and outputs.
+        Fit a sparse nonlinear model of past inputs and outputs. Its lags are chosen by running
+        it free over held-back data, and the linear model is kept unless it is clearly beaten.
 
     Examples
     --------
@@ -99,9 +122,8 @@ def identify(x: Any, y: Any, *, nonlinear: bool = False) -> Identification:
             f"x has {len(inputs)} record(s) and y has {len(outputs)}; give an output for each "
             "input. A list of arrays is a list of records: join channels with np.column_stack"
         )
-    if nonlinear:
-        raise NotImplementedError("identify(nonlinear=True) is not available yet")
-    return _identify_linear(inputs, outputs)
+    linear = _identify_linear(inputs, outputs)
+    return _identify_nonlinear(inputs, outputs, linear) if nonlinear else linear
 
 
 def _identify_linear(inputs: list[Array], outputs: list[Array]) -> Identification:
@@ -118,6 +140,19 @@ def _identify_linear(inputs: list[Array], outputs: list[Array]) -> Identificatio
         found=per_output([response.path is not None for response in responses], y),
         model=model,
     )
+
+
+def _identify_nonlinear(
+    inputs: list[Array], outputs: list[Array], linear: Identification
+) -> NonlinearIdentification:
+    from tapwise.tasks.narx.fitting import find_model
+
+    model, fits = find_model(inputs, outputs, linear.model, np.atleast_1d(linear.fit_db))
+    fit_db, linear_fit_db = (per_output(column, outputs[0]) for column in fits.T)
+    beaten = np.array([not system.is_linear for system in model.systems])
+    found = per_output(linear.found | beaten, outputs[0])
+    changes = {"model": model, "fit_db": fit_db, "found": found, "linear_fit_db": linear_fit_db}
+    return NonlinearIdentification(**fields_of(linear) | changes)
 
 
 def _records(values: Any, name: str) -> list[Array]:

@@ -1,0 +1,33 @@
+"""The models without feedback: the linear path, and curves around it."""
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.tasks.distortion_fit import Judge, fit_distortion
+from tapwise.tasks.distortion_model import DistortionModel
+from tapwise.tasks.lag_search import LagSearch
+from tapwise.tasks.narx.stretches import stretches
+from tapwise.tasks.path_model import PathModel
+from tapwise.tasks.path_search import find_path
+from tapwise.tasks.regression import Reference, Regression
+
+_MOST_SAMPLES, _STRETCH = 2**15, 2**13
+
+
+def fit_curves(
+    inputs: list[Array], outputs: list[Array], linear: PathModel
+) -> DistortionModel | None:
+    """Curves before, after or beside a path, or None if they do no better than the path alone."""
+    chosen = stretches(outputs, _MOST_SAMPLES, _STRETCH)
+    x, y = (np.concatenate([each[i][times] for i, times in chosen]) for each in (inputs, outputs))
+    bounds = (0, *np.cumsum([len(times) for _, times in chosen]).tolist())
+    reference = Reference.of(x, len(x))
+    search = LagSearch(reference.rows, np.iscomplexobj(y))
+    fit = find_path(Regression.of(reference, y, bounds), search)
+    cascade = fit and fit_distortion(fit, search, Judge(fit))
+    if not cascade or not cascade.fit.trust.any():
+        return None
+    problem = cascade.fit.problem
+    offset = np.average(cascade.target - cascade.output, weights=cascade.fit.trust)
+    offset += problem.level / problem.scale
+    return DistortionModel(linear, [cascade.distortion(cascade.path, cascade.fit.lags, offset)])

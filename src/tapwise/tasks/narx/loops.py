@@ -1,0 +1,74 @@
+"""The two recursions that cannot be written as array operations."""
+
+import numpy as np
+
+from tapwise.core.compiling import compiled
+from tapwise.core.signals import Array
+from tapwise.kernel.gaussian import exp_minus, squared_distances
+
+
+@compiled
+def run_free(
+    rows: Array,
+    lags: Array,
+    units: Array,
+    centres: Array,
+    rates: Array,
+    weights: Array,
+    bounds: Array,
+    forced: Array,
+    output: Array,
+) -> None:
+    """Feed a model its own output. Complex signals have two *parts*, real ones have one.
+
+    `rows` holds the regressors of each sample; the first are filled in here with the output at
+    `lags`. `units` is their origin and scale. `weights` has a row for each part: the constant,
+    the slopes, then the atoms. A value is kept within `bounds`, unless `forced` gives it.
+    `output` starts with the history.
+    """
+    count, features = rows.shape
+    parts, atoms = output.shape[1], len(rates)
+    history = len(output) - count
+    z, terms, distances = np.empty(features), np.ones(weights.shape[1]), np.empty(atoms)
+    kernels = terms[1 + features :]
+    for n in range(count):
+        for k in range(len(lags)):
+            for part in range(parts):
+                rows[n, k * parts + part] = output[history + n - lags[k], part]
+        for k in range(features):
+            terms[1 + k] = z[k] = (rows[n, k] - units[0, k]) * units[1, k]
+        squared_distances(centres, atoms, z, distances)
+        for j in range(atoms):
+            kernels[j] = exp_minus(rates[j] * distances[j])
+        for part in range(parts):
+            value = 0.0
+            for j in range(len(terms)):
+                value += weights[part, j] * terms[j]
+            if not value > bounds[0, n, part]:  # also catches the NaN of an overflow
+                value = bounds[0, n, part]
+            value = min(value, bounds[1, n, part])
+            output[history + n, part] = value if np.isnan(forced[n, part]) else forced[n, part]
+
+
+@compiled
+def carry_forward(terms: Array, lags: Array, gains: Array, free: Array, effects: Array) -> None:
+    """The derivative of a free run by each coefficient, into `effects`, which starts as zeros.
+
+    A coefficient acts through its term, and through the earlier outputs that it moved. `gains`
+    is the derivative of each part by each fed-back regressor. Where a part is not `free`, because
+    it was forced or bounded, no coefficient moves it.
+    """
+    count, size = terms.shape
+    parts = free.shape[1]
+    for n in range(count):
+        for part in range(parts):
+            if not free[n, part]:
+                continue
+            effect = effects[n, part]
+            for j in range(size):
+                effect[part * size + j] = terms[n, j]
+            for k in range(len(lags)):
+                for source in range(parts if n >= lags[k] else 0):
+                    gain, earlier = gains[n, part, k * parts + source], effects[n - lags[k], source]
+                    for j in range(len(effect)):
+                        effect[j] += gain * earlier[j]

@@ -1,0 +1,121 @@
+"""Going through the candidates for one output, from simple to rich.
+
+One replaces the best so far only if it is clearly better on the hidden samples.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tapwise.tasks.narx import lags as propose
+from tapwise.tasks.narx.forward import fit_curves
+from tapwise.tasks.narx.model import Lags, System
+from tapwise.tasks.narx.table import Excerpt
+from tapwise.tasks.narx.training import with_gentle_atoms
+from tapwise.tasks.narx.trials import Bench, Trial
+from tapwise.tasks.path_model import PathModel
+
+_LINEAR_ORDERS, _STRIDED_ORDERS, _ORDERS = (1, 2, 3, 4, 6, 9, 14), (2, 3), (1, 2, 3, 5, 8)
+_ATOMS = 120
+_EXACT_DB = 120.0
+_DIRECT_TAPS = 6
+_LEAST_ROWS, _MOST_ROWS = 16, 4000
+# A slow system that is seen for fewer strides than this has visited few of its states. Any one
+# recursion may then go astray in a new one, and hidden samples cannot tell which. A median won't.
+_FEW_STRIDES, _COMMITTEE, _WITHIN_DB = 4000, 5, 9.0
+
+
+class Search:
+    """The candidates for one output. `optimism` is how much the linear path flatters itself."""
+
+    def __init__(self, bench: Bench, plain: System, path: PathModel, optimism: float) -> None:
+        self._bench, self._path, self._optimism = bench, path, optimism
+        self._excerpt = bench.excerpt(plain)
+        self._spread = np.ma.masked_invalid(np.concatenate(bench.inputs)).std(axis=0).filled(0)
+        self._stride = propose.stride_of(self._excerpt.y)
+        self._recursive: list[Trial] = []
+        self._best = self.linear = self._handicapped(self._forward_trial(self._excerpt))
+
+    def winners(self) -> list[Trial]:
+        """The best candidate, or several whose median is safer."""
+        looks = propose.candidates(self._path, self._spread, max(map(len, self._bench.inputs)))
+        rows, y = self._excerpt.table(looks).one_step_rows(self._bench.used)
+        is_exact = self._bench.fits_db(self.linear.squares)[0] > _EXACT_DB
+        if is_exact or len(y) < _LEAST_ROWS:
+            return [self.linear]
+        every = 1 + len(y) // _MOST_ROWS
+        told = propose.telling(looks, rows[::every], y[::every], feedback=True)
+        self._try_linear_recursions(told)
+        self._try_without_feedback(
+            propose.telling(looks, rows[::every], y[::every], feedback=False)
+        )
+        self._try_with_feedback(told)
+        return self._committee()
+
+    def _try_linear_recursions(self, told: Lags) -> None:
+        shapes = [(order, self._stride) for order in _STRIDED_ORDERS if self._stride > 1]
+        leader = None
+        for order, stride in shapes + [(order, 1) for order in _LINEAR_ORDERS]:
+            lags = propose.window(told, len(self._spread), order, order + 1, stride)
+            trial = self._bench.attempt(self._excerpt, lags, 0)
+            if trial and (leader is None or self._bench.beats(trial, leader)):
+                leader = trial
+        if leader and leader.recursion:
+            self._offer(leader)
+            table = self._excerpt.table(leader.recursion.lags)
+            start = with_gentle_atoms(table, self._bench.used, leader.recursion)
+            gentle = self._bench.refine(leader.system, table, start, is_gentle=True)
+            if self._bench.beats(gentle, leader):
+                self._offer(gentle)
+
+    def _try_without_feedback(self, told: Lags) -> None:
+        bench, excerpt = self._bench, self._excerpt
+        if curves := fit_curves(bench.inputs, bench.shown, self._path):
+            curved = bench.excerpt(replace(excerpt.system, forward=curves))
+            self._offer(trial := self._forward_trial(curved))
+            excerpt = curved if bench.beats(trial, self.linear) else excerpt
+        lags = propose.correction(self._path, self._spread, _DIRECT_TAPS, 2)
+        if corrected := bench.attempt(excerpt, lags, _ATOMS):
+            self._offer(self._handicapped(corrected) if excerpt is self._excerpt else corrected)
+        for lags in (told, propose.window(told, len(self._spread), 0, _DIRECT_TAPS)):
+            self._offer(bench.attempt(self._excerpt, lags, _ATOMS))
+
+    def _try_with_feedback(self, told: Lags) -> None:
+        self._offer(self._bench.attempt(self._excerpt, told, _ATOMS))
+        leader, misses = None, 0
+        for order in _ORDERS:
+            lags = propose.window(told, len(self._spread), order, order + 1, self._stride)
+            self._offer(trial := self._bench.attempt(self._excerpt, lags, _ATOMS))
+            if trial and (leader is None or self._bench.beats(trial, leader)):
+                leader, misses = trial, 0
+            elif (misses := misses + 1) == 2 and self._stride == 1:
+                break
+
+    def _forward_trial(self, excerpt: Excerpt) -> Trial:
+        table = excerpt.table(propose.correction(self._path, self._spread, 0, 1))
+        return Trial(excerpt.system, self._bench.squares(table, table.guide))
+
+    def _handicapped(self, trial: Trial) -> Trial:
+        """Allow for the linear path having been fitted to the hidden samples too."""
+        return replace(trial, squares=self._optimism * trial.squares)
+
+    def _offer(self, trial: Trial | None) -> None:
+        if trial is None:
+            return
+        if trial.recursion and len(trial.recursion.lags.feedback):
+            self._recursive.append(trial)
+        if self._bench.beats(trial, self._best):
+            self._best = trial
+
+    def _committee(self) -> list[Trial]:
+        best, strides = self._best, sum(map(len, self._bench.inputs)) / self._stride
+        if self._stride == 1 or strides > _FEW_STRIDES or best not in self._recursive:
+            return [best]
+
+        def shortfall(trial: Trial) -> float:
+            leading, own = self._bench.fits_db(best.squares, trial.squares)
+            return leading - own
+
+        ranked = sorted(self._recursive, key=shortfall)[:_COMMITTEE]
+        close = [trial for trial in ranked if shortfall(trial) < _WITHIN_DB]
+        return close if len(close) > 2 and best.has_atoms else [best]
