@@ -15,13 +15,23 @@ from tapwise.linear.base import LinearFilter
 from tapwise.synthetic.noises import white
 
 # What a class may name in `exempt`.
-PARTS = {"complex", "channels", "outputs", "impulse response", "initial", "bounded memory", "units"}
+PARTS = {
+    "complex",
+    "channels",
+    "outputs",
+    "impulse response",
+    "initial",
+    "bounded memory",
+    "units",
+    "target",
+}
 REQUIRED_ARGUMENTS = {
     "taps": 4,
     "rate": 16_000,
     "filter": tapwise.RLS(4),
     "first": tapwise.NLMS(4),
     "second": tapwise.RLS(3),
+    "secondary": [0.0, 0.8, 0.3],
 }
 # The defaults of these are too slow, or too coarse, for the faint signals used here.
 KEEN_SETTINGS = {"LMF": {"step": 0.2}, "SignSignLMS": {"step": 0.002}}

@@ -57,6 +57,7 @@ def test_silence_and_empty_blocks(kind):
 
 
 @pytest.mark.only(where=lambda kind: "step" in make(kind).settings)
+@part("target")
 def test_a_huge_step_never_returns_garbage(kind):
     x, d = scene(3000)
     f = make(kind, step=50.0)

@@ -40,6 +40,7 @@ def test_is_public_and_described(kind):
 
 
 @every_dtype
+@part("target")
 def test_learns_and_keeps_the_precision(kind, dtype):
     x, d = scene(training_length(kind), dtype)
     f = make_keen(kind)
@@ -59,6 +60,7 @@ def test_output_comes_before_learning(kind):
 @linear
 @part("impulse response")
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=part("complex"))])
+@part("target")
 def test_weights_are_the_impulse_response(kind, dtype):
     x, d = scene(training_length(kind), dtype)
     f = make_keen(kind)
@@ -90,6 +92,7 @@ def test_starts_from_initial_weights(kind):
 
 
 @part("channels")
+@part("target")
 def test_several_channels(kind):
     count = training_length(kind)
     (first, from_first), (second, from_second) = scene(count), scene(count, seed=1)

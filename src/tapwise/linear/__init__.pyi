@@ -9,6 +9,7 @@ from .echo import EchoCanceller as EchoCanceller
 from .expansions import MemoryPolynomial as MemoryPolynomial
 from .expansions import Volterra as Volterra
 from .expansions import WidelyLinear as WidelyLinear
+from .filtered_x import FxLMS as FxLMS
 from .frequency import FDAF as FDAF
 from .frequency import FrequencyKalman as FrequencyKalman
 from .iir import EquationErrorIIR as EquationErrorIIR

@@ -1,0 +1,105 @@
+"""`tapwise.equalize` on files."""
+
+from pathlib import Path
+
+from tapwise.files.recording import Array, Signals
+from tapwise.files.selection import Wanted, listing, pick
+from tapwise.jobs.run import FileRun, Progress, keywords
+from tapwise.report.summary import Summary
+from tapwise.tasks.equalization import equalize
+
+# The names of two columns that are plainly I and Q, in that order.
+_PAIRS = (["i", "q"], ["re", "im"], ["real", "imag"], ["1", "2"])
+
+
+def equalize_files(
+    received: Path,
+    *,
+    constellation: str,
+    samples_per_symbol: int = 1,
+    column: Wanted = None,
+    training: Path | None = None,
+    training_column: Wanted = None,
+    rate: float | None = None,
+    output: Path | None = None,
+    report: Path | None = None,
+    save_model: Path | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Summary:
+    """Do what ``tapwise equalize`` does, with its options as arguments."""
+    inputs, others = [received, training], [report, save_model]
+    with FileRun("equalize", inputs, [output], others, force=force, progress=progress) as run:
+        points = _points(constellation)
+        sent = (
+            pick(run.open(training or received), training_column)
+            if training or training_column
+            else None
+        )
+        same_file = sent is not None and sent.recording is run.open(received)
+        x = run.read(received, column, rate, besides=sent.columns if sent and same_file else ())
+        samples, code = _joined(x, "received", "--column", picked=bool(column))
+        known, sources = None, {"received": x}
+        if sent is not None:
+            known, known_code = _joined(
+                sent, "training", "--training-column", picked=bool(training_column)
+            )
+            code, sources["training"] = f"{code}, {known_code}", sent
+            run.summary.reference_file, run.summary.reference_columns = (
+                sent.recording.path,
+                sent.names,
+            )
+        run.tell("Equalizing")
+        result = equalize(
+            samples, known, constellation=points, samples_per_symbol=samples_per_symbol
+        )
+
+        run.summary.columns = [", ".join(x.names)]
+        run.summary.add(evm_db=result.evm_db, locked=result.locked, delay=result.delay)
+        run.summary.add(carrier_offset=result.carrier_offset)
+        run.summary.details.update(symbols=len(result.symbols), blind=result.blind)
+        if not result.locked:
+            run.summary.notes.append(
+                "The symbols do not cluster at the points, so many decisions are wrong. Check "
+                "--constellation and --samples-per-symbol; or there is too much noise."
+            )
+        elif result.blind:
+            run.summary.notes.append(
+                "With no training, the symbols may be shifted, and turned by a symmetry of the points."
+            )
+        run.note_if_unwritten()
+        run.save_model(save_model, result.model, x, None)
+        run.rate = run.rate and run.rate / samples_per_symbol
+        run.write_new(output, {"symbol": result.symbols, "decision": result.decisions})
+        if report:
+            options = keywords(constellation=points, samples_per_symbol=samples_per_symbol)
+            figures = {"Symbols": result.plot()}
+            run.report(report, figures, signals=sources, call=f"tw.equalize({code}{options})")
+    return run.summary
+
+
+def _points(text: str) -> str | list[complex]:
+    """A name as it is, or a list of points as numbers."""
+    if "," not in text:
+        return text
+    try:
+        return [complex(word.replace(" ", "").replace("i", "j")) for word in text.split(",")]
+    except ValueError:
+        raise ValueError(
+            f"--constellation takes a name, or points such as 1+1j,1-1j,-1, not {text!r}"
+        ) from None
+
+
+def _joined(signals: Signals, name: str, option: str, *, picked: bool) -> tuple[Array, str]:
+    """One signal, or I and Q made into one, and the Python that does the same."""
+    values, names = signals[:], [each.strip().casefold() for each in signals.names]
+    if values.ndim == 1:
+        return values, name
+    swapped = not picked and names[::-1] in _PAIRS
+    if len(names) > 2 or values.dtype.kind == "c" or not (picked or swapped or names in _PAIRS):
+        raise ValueError(
+            f"pick one signal of {signals.recording.path}, or its I and Q columns in that order, "
+            f"with {option}; {listing(signals.recording)}"
+        )
+    i, q = (1, 0) if swapped else (0, 1)
+    return values[:, i] + 1j * values[:, q], f"{name}[:, {i}] + 1j * {name}[:, {q}]"

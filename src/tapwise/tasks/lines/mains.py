@@ -1,0 +1,120 @@
+"""Following mains hum: one wandering phase for all channels, and an amplitude for each line."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.core.threads import run_each
+from tapwise.tasks.lines.carrier import Carrier, bridge
+from tapwise.tasks.lines.locking import CONVINCING, amplitude, lock
+from tapwise.tasks.lines.survey import MOST_HARMONICS, Sighting, folded
+
+_HOP_CYCLES = 4
+_LEAST_KNOTS = 12
+_LEADING_ORDERS = 8  # lines up to this order may lead the carrier from afar
+_MOST_LEADERS = 8
+_SPARE_ORDERS = 7  # tried beyond the highest line, since locking brings out faint ones
+_FOLDED_ORDERS = 7  # harmonics up to this order are followed past the Nyquist frequency
+# Bandwidths of an amplitude, in radians a knot: 2 Hz and 0.25 Hz at 50 Hz. A line that did not
+# stand out must keep to the carrier, or a wanted tone nearby would pass for it.
+_WIDE, _NARROW = 1.0, 0.125
+_APART = 0.06  # of the mains frequency: the least distance between two lines after folding
+_GAP_ROUNDS = 3
+
+
+@dataclass
+class Hum:
+    """The hum of some channels."""
+
+    rows: list[Array]
+    carrier: Carrier
+    orders: Array
+    present: Array
+    """``(channels, orders)``: which lines were found."""
+
+
+def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
+    """The hum in channels whose `gaps` are bridged. Those samples of `rows` are overwritten."""
+    samples, frequency = len(rows[0]), sighting.frequency
+    cycles = np.clip(int(samples * frequency / _LEAST_KNOTS), 1, _HOP_CYCLES)
+    steady = Carrier.steady(frequency, samples, max(2, round(cycles / frequency)))
+    usable = np.array([steady.usable(samples, missing) for missing in gaps])
+    orders, stands_out = _orders(sighting)
+    # At the Nyquist frequency a line meets its mirror image: it shows twice, and has no phase.
+    mirrored = 0.5 - folded(orders * frequency) < _APART / 2 * frequency
+    leads = stands_out & (orders <= max(_LEADING_ORDERS, orders[stands_out.any(axis=0)][0]))
+    widest = np.where(leads, _WIDE, _NARROW)
+    wander = np.zeros(len(steady.phase))
+
+    def demodulate(wanted: Array) -> list[Array]:
+        carrier = Carrier(steady.phase + wander, steady.hop)
+        return run_each(
+            lambda c: carrier.demodulate(rows[c], orders[wanted[c]]) if wanted[c].any() else _NONE,
+            len(rows),
+            work=10.0 * samples * wanted.sum(),
+        )
+
+    def relock(wanted: Array, rounds: int) -> Array:
+        channel, column = np.nonzero(wanted & ~mirrored)
+        if not len(channel):
+            return wander
+        seen = np.concatenate([part for part in demodulate(wanted & ~mirrored) if len(part)])
+        clearest = np.argsort(-_clarity(seen) * orders[column])[:_MOST_LEADERS]
+        seen, channel, column = seen[clearest], channel[clearest], column[clearest]
+        better = wander
+        for _ in range(rounds):
+            turned = seen * np.exp(1j * np.outer(orders[column], wander - better))
+            better = lock(turned, orders[column], usable[channel], widest[channel, column], better)
+        return better
+
+    hums = [np.zeros(samples, row.dtype) for row in rows]
+    present = np.zeros(stands_out.shape, bool)
+
+    def fit(c: int) -> None:
+        carrier = Carrier(steady.phase + wander, steady.hop)
+        seen = carrier.demodulate(rows[c], orders)
+        for k in range(len(orders)):
+            seen[k], evidence = amplitude(seen[k], usable[c], widest[c, k])
+            present[c, k] = evidence > CONVINCING
+        seen[mirrored] /= 2
+        hums[c][:] = 0
+        carrier.add(seen[present[c]], orders[present[c]], hums[c])
+
+    wander = relock(leads, 2)
+    for rounds_left in range(_GAP_ROUNDS if any(map(len, gaps)) else 0, -1, -1):
+        wander = relock(stands_out, 1)
+        run_each(fit, len(rows), work=20.0 * samples * present.size)
+        for row, hum, missing in zip(rows, hums, gaps, strict=True):
+            if rounds_left and len(missing):  # the hum goes on through a gap; the rest is bridged
+                rest = row - hum
+                bridge(rest, missing)
+                row[missing] = rest[missing] + hum[missing]
+    return Hum(hums, Carrier(steady.phase + wander, steady.hop), orders, present)
+
+
+_NONE = np.empty((0, 0), complex)
+
+
+def _clarity(seen: Array) -> Array:
+    """Roughly, each line's amplitude over that of its noise."""
+    thinned = seen[:, 1:-1][:, : 3 * (seen.shape[1] // 3 - 1)].reshape(len(seen), -1, 3)
+    thinned = thinned[:, :: 1 + thinned.shape[1] // 200]
+    size, roughness = abs(thinned[..., 1]), abs(np.diff(thinned, 2)[..., 0])
+    return size.mean(axis=1) / (roughness.mean(axis=1) + np.finfo(float).tiny)
+
+
+def _orders(sighting: Sighting) -> tuple[Array, Array]:
+    """The harmonics worth trying, and which of them stood out in each channel."""
+    frequency, lines = sighting.frequency, sighting.lines
+    highest = np.flatnonzero(lines.any(axis=0))[-1] + 1
+    last = min(highest + highest // 2 + _SPARE_ORDERS, max(lines.shape[1], _FOLDED_ORDERS))
+    orders: list[int] = []
+    for order in range(1, min(last, MOST_HARMONICS) + 1):
+        taken = folded(frequency * np.array([0, *orders]))
+        if (
+            order <= lines.shape[1]
+            or abs(taken - folded(order * frequency)).min() > _APART * frequency
+        ):
+            orders.append(order)
+    return np.array(orders), np.pad(lines, ((0, 0), (0, _FOLDED_ORDERS)))[:, np.array(orders) - 1]

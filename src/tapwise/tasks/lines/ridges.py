@@ -1,0 +1,184 @@
+"""Finding tones as ridges in spectrograms of several frame lengths."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import median_filter
+
+from tapwise.core.compiling import compiled, part
+from tapwise.core.signals import Array
+
+SHORTEST_FRAME = 32
+LEAST_FRAMES = 3
+_LONGEST_FRAME = 2**16
+_FRAMES_FOR_SHAPE = 64
+_BINS_FOR_LEVEL = 128
+_DYNAMIC_RANGE = 1e-11
+
+# Contrasts are powers over the noise floor.
+_SEED = 9.0
+_BREAK_EVEN = 4.0  # a frame with less contrast counts against its ridge
+_CONVINCING = 10.0
+_GIVE_UP = 6.0  # a ridge ends once it has lost this much since its best
+_FALL = 0.02  # of the contrast just before: less than this, and the tone has stopped
+_SEARCH = 2  # bins either side of where a ridge is heading
+_COHERENCE = 0.4  # a frame twice as long is preferred if it raises the contrast by 2 to this power
+
+
+class Ridge(NamedTuple):
+    """A peak that lasts for several frames."""
+
+    merit: float
+    frame: int
+    times: Array
+    """The centre of each frame, in samples."""
+    frequencies: Array
+    """In cycles a sample."""
+    power: float
+    """The median square of the amplitude."""
+
+
+def find_ridges(signal: Array) -> list[Ridge]:
+    """Ridges at every frame length, the most coherent first. One tone gives several."""
+    ridges, frame = [], SHORTEST_FRAME
+    while frame <= min(max(len(signal) // 3, SHORTEST_FRAME), _LONGEST_FRAME):
+        ridges += _ridges_at(signal, frame)
+        frame *= 2
+    return sorted(ridges, key=lambda ridge: -ridge.merit)
+
+
+def _ridges_at(signal: Array, frame: int) -> list[Ridge]:
+    is_complex, hop = np.iscomplexobj(signal), frame // 2
+    window = (np.hanning(frame + 1)[:-1] * ((2 if is_complex else 4) / frame)).astype(np.float32)
+    narrow = signal.astype(np.complex64 if is_complex else np.float32)
+    frames = sliding_window_view(narrow, frame)[::hop] * window
+    spectra = scipy.fft.fftshift(scipy.fft.fft(frames), 1) if is_complex else scipy.fft.rfft(frames)
+    power = spectra.real**2 + spectra.imag**2
+    del frames, spectra
+    if len(power) < LEAST_FRAMES or not power.any():
+        return []
+    contrast = _over_floor(power)
+    # Near zero a real tone meets its mirror image, and drift would pass for a tone.
+    margin = 1 if is_complex else 2
+    seeds = np.flatnonzero(contrast > _SEED)
+    seeds = seeds[_are_peaks(contrast, seeds, margin)]
+    seeds = seeds[np.argsort(-contrast.ravel()[seeds])]
+    ridges = []
+    spans, places = _follow_all(contrast, seeds, margin)
+    for first, count, at in spans:
+        bins, rows = places[at : at + count], np.arange(first, first + count)
+        cells = rows, bins.round().astype(int)
+        merit = np.log(contrast[cells] + 1).mean() - _COHERENCE * math.log(frame)
+        frequencies = bins / frame - 0.5 * is_complex
+        ridges.append(Ridge(merit, frame, hop * (rows + 1), frequencies, np.median(power[cells])))
+    return ridges
+
+
+def _over_floor(power: Array) -> Array:
+    """Divide by a noise floor that is one spectrum, at a level that may change."""
+    frames, bins = power.shape
+    sample = power[:: 1 + frames // _FRAMES_FOR_SHAPE]
+    sample = sample[sample.any(axis=1)] if sample.any() else power[power.any(axis=1)]
+    width = 2 * int(np.clip(256 // len(sample), 8, max(8, bins // 8))) + 1
+    least = _DYNAMIC_RANGE * power.max()
+    shape = median_filter(np.median(sample, axis=0), width, mode="mirror") / math.log(2) + least
+    contrast = power / shape.astype(np.float32)
+    thinned = contrast[:, :: 1 + bins // _BINS_FOR_LEVEL]
+    level = np.partition(thinned, thinned.shape[1] // 2)[:, thinned.shape[1] // 2] / math.log(2)
+    return contrast / np.maximum(level, 1)[:, np.newaxis]
+
+
+def _are_peaks(contrast: Array, cells: Array, margin: int) -> Array:
+    bins, flat = cells % contrast.shape[1], contrast.ravel()
+    above = flat[np.minimum(cells + 1, len(flat) - 1)]
+    inside = (bins >= margin) & (bins < contrast.shape[1] - margin)
+    return inside & (flat[cells] >= flat[cells - 1]) & (flat[cells] >= above)
+
+
+@compiled
+def _follow_all(contrast: Array, seeds: Array, margin: int) -> tuple[Array, Array]:
+    """Grow a ridge both ways from each seed that no ridge has taken.
+
+    Returns a row for each (first frame, frames, start among the places), and the places in bins.
+    """
+    frames, bins = contrast.shape
+    taken = np.zeros((frames, bins), np.bool_)
+    spans, places = np.empty((len(seeds), 3), np.intp), np.empty(contrast.size // 2 + frames)
+    path, found, used = np.empty(frames), 0, 0
+    for seed in seeds:
+        row, column = seed // bins, seed % bins
+        if taken[row, column]:
+            continue
+        path[row] = _peak_place(contrast[row], column)
+        last, later = _follow(contrast, taken, path, row, 1, 0.0, margin)
+        slope = (path[row] - path[min(row + 2, last)]) / max(min(2, last - row), 1)
+        first, earlier = _follow(contrast, taken, path, row, -1, slope, margin)
+        count = last - first + 1
+        score = _worth(contrast[row, column]) + later + earlier
+        if (
+            count < LEAST_FRAMES
+            or score < _CONVINCING + math.log(count)
+            or used + count > len(places)
+        ):
+            continue
+        spans[found, 0], spans[found, 1], spans[found, 2] = first, count, used
+        for m in range(first, last + 1):
+            places[used + m - first] = path[m]
+            centre = int(path[m] + 0.5)
+            for near in range(max(centre - 1, 0), min(centre + 2, bins)):
+                taken[m, near] = True
+        found, used = found + 1, used + count
+    return spans[:found], places
+
+
+@compiled
+def _follow(
+    contrast: Array, taken: Array, path: Array, row: int, direction: int, slope: float, margin: int
+) -> tuple[int, float]:
+    """Extend `path` from `row` while that gains. Returns the best end and its score."""
+    frames, bins = contrast.shape
+    end, score, best_score = row, 0.0, 0.0
+    height = contrast[row, int(path[row] + 0.5)] * 1.0
+    m = row + direction
+    while 0 <= m < frames and score > best_score - _GIVE_UP:
+        heading = path[m - direction] + slope
+        centre = int(heading + 0.5)
+        if not margin <= centre < bins - margin:
+            break
+        column, strongest = centre, -1.0
+        for near in range(max(centre - _SEARCH, margin), min(centre + _SEARCH + 1, bins - margin)):
+            strength = contrast[m, near] / (1 + 0.25 * (near - heading) ** 2)
+            if strength > strongest:
+                column, strongest = near, strength
+        value = contrast[m, column]
+        is_peak = contrast[m, column - 1] <= value >= contrast[m, column + 1]
+        if taken[m, column] or not is_peak or value < max(_BREAK_EVEN, _FALL * height):
+            path[m] = heading  # coast, as through a crossing
+            score -= 1.0 if taken[m, column] else 2.0
+        else:
+            path[m] = _peak_place(contrast[m], column)
+            trust = 0.7 if value > 5 * _SEED else 0.3
+            slope += trust * (path[m] - heading)
+            score += _worth(strongest)
+            height = math.sqrt(height * value)
+        if score > best_score:
+            end, best_score = m, score
+        m += direction
+    return end, best_score
+
+
+@part
+def _worth(contrast: float) -> float:
+    """What a frame adds to its ridge: limited, so that one click makes no tone."""
+    return min(contrast - _BREAK_EVEN, 6.0)
+
+
+@part
+def _peak_place(row: Array, column: int) -> float:
+    """The top of the parabola through a peak's logarithms."""
+    left, top = math.log(row[column - 1] + 1e-3), math.log(row[column] + 1e-3)
+    right = math.log(row[column + 1] + 1e-3)
+    return column + min(max((right - left) / (2 * (2 * top - left - right) + 1e-9), -0.49), 0.49)

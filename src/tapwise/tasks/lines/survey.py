@@ -1,0 +1,95 @@
+"""Deciding whether a recording holds mains hum, and at what frequency."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+from scipy.ndimage import median_filter
+from scipy.special import gammainccinv
+
+from tapwise.core.signals import Array
+
+MOST_HARMONICS = 200
+
+_FRAME_CYCLES = 100
+_MOST_FRAMES = 48
+_FLOOR_BINS = 31
+_TOLERANCE = 0.016  # how far the mains may be from its nominal frequency
+_CANDIDATES = 161
+_FALSE_ALARM = 1e-5
+_DYNAMIC_RANGE = 1e-13
+_LOWEST_BIN = 3
+
+
+@dataclass
+class Sighting:
+    """The lines that stand out at the multiples of one frequency."""
+
+    frequency: float
+    """In cycles a sample."""
+    lines: Array
+    """``(channels, harmonics)``: whether each harmonic, from the first on, stands out."""
+    score: float
+
+
+def folded(frequency: Array | float) -> Array:
+    """Where a frequency, in cycles a sample, appears after sampling."""
+    return np.abs(frequency - np.round(frequency))
+
+
+def survey(rows: list[Array], nominals: list[float]) -> list[Sighting]:
+    """Look for lines near the multiples of each nominal frequency, in channels with no gaps."""
+    frame = min(len(rows[0]), scipy.fft.next_fast_len(round(_FRAME_CYCLES / min(nominals)), True))
+    highest = MOST_HARMONICS * max(nominals) * (1 + _TOLERANCE)
+    contrast = np.array([_contrast(row, frame, highest, len(rows)) for row in rows])
+    return [_sight(contrast, frame, nominal) for nominal in nominals]
+
+
+def _contrast(row: Array, frame: int, highest: float, channels: int) -> Array:
+    """The mean over frames of each bin's power over its neighbours'. Above 1, chance is unlikely."""
+    count = min(_MOST_FRAMES, 2 * len(row) // frame - 1)
+    starts = np.linspace(0, len(row) - frame, count).astype(int)
+    frames = np.array([row[start : start + frame] for start in starts], float)
+    frames = frames[np.ptp(frames, axis=1) > 0]
+    bins = min(frame // 2 + 1, int(highest * frame) + _FLOOR_BINS)
+    if not len(frames):
+        return np.zeros(bins)
+    frames -= frames.mean(axis=1, keepdims=True)
+    frames *= np.hanning(frame) / abs(frames).max()
+    power = abs(scipy.fft.rfft(frames)[:, :bins]) ** 2
+    power += _DYNAMIC_RANGE * power.max()
+    mean = (power / _running_median(power)).mean(axis=0)
+    typical = gammainccinv(len(frames), 0.5) / len(frames)
+    # Overlap, and the scatter of the medians, leave the frames worth fewer than they are.
+    worth = 0.6 * len(frames)
+    rare = gammainccinv(worth, _FALSE_ALARM / channels) / worth
+    floor = np.maximum(_running_median(mean[np.newaxis])[0] / typical, 1 / np.log(2))
+    return mean / (floor * rare)
+
+
+def _running_median(rows: Array) -> Array:
+    """Along each row. SciPy's fast method takes one axis only, so the rows are joined."""
+    half = _FLOOR_BINS // 2
+    padded = np.pad(rows, ((0, 0), (half, half)), "reflect")
+    return median_filter(padded.ravel(), _FLOOR_BINS).reshape(padded.shape)[:, half:-half]
+
+
+def _sight(contrast: Array, frame: int, nominal: float) -> Sighting:
+    orders = np.arange(1, np.clip(int(0.5 / nominal * (1 + _TOLERANCE / 4)), 1, MOST_HARMONICS) + 1)
+    candidates = nominal * (1 + _TOLERANCE * np.linspace(-1, 1, _CANDIDATES))
+    places = folded(np.outer(candidates, orders)) * frame
+    bins = np.arange(contrast.shape[1])
+    contrast = contrast * (bins >= _LOWEST_BIN)
+    # High harmonics count for less: any tone is near a high multiple of some candidate.
+    strength = np.log(np.maximum(contrast, 1)).sum(axis=0)
+    scores = np.interp(places, bins, strength) @ (1 / orders)
+    best = np.argmax(scores - 1e-9 * abs(candidates / nominal - 1))
+
+    nearest = np.minimum(places[best].round().astype(int), bins[-1])
+    padded = np.pad(contrast, ((0, 0), (2, 2)))
+    near = np.maximum.reduce([padded[:, nearest + 2 + shift] for shift in (-1, 0, 1)])
+    beyond = np.maximum(padded[:, nearest], padded[:, nearest + 4])
+    # The skirt of a tone that lies beside the harmonic is no line.
+    lines = (near > 1) & (contrast[:, nearest] > near / 8) & (near > beyond)
+    at_limit = best in (0, _CANDIDATES - 1)
+    return Sighting(float(candidates[best]), lines & (not at_limit), float(scores[best]))
