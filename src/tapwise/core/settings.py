@@ -1,12 +1,32 @@
-"""Range checks for settings. Each returns the value as a plain Python number."""
+"""Settings: showing them, and range checks that return a plain Python number."""
 
+import inspect
 import math
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
+
 Value = TypeVar("Value")
 Check = Callable[[str, object], Value]
+
+
+class Configured:
+    """A model that has each argument of its constructor as an attribute."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make a fresh model like this one."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={'[...]' if isinstance(value, np.ndarray) else repr(value)}"
+            for name, value in self.settings.items()
+            if value is not None
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
 class Setting(Generic[Value]):

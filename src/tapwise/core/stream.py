@@ -1,7 +1,6 @@
 """What a filter holds between calls: fitting it to the signals that arrive, and saving it."""
 
 import copy
-import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from numpy.typing import ArrayLike
 from tapwise.core import delay_line, signals
 from tapwise.core.history import stack_padded
 from tapwise.core.saving import Saveable, conform
-from tapwise.core.settings import whole
+from tapwise.core.settings import Configured, whole
 from tapwise.core.signals import Array
 
 State = TypeVar("State")
@@ -23,7 +22,7 @@ MAX_REGRESSOR = 2**24
 _DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")}
 
 
-class Stream(Saveable, Generic[State]):
+class Stream(Configured, Saveable, Generic[State]):
     """The settings, the delay line, and one learned state for each output.
 
     They take their shapes and their number type from the first signals.
@@ -54,11 +53,6 @@ class Stream(Saveable, Generic[State]):
         """How many samples of each channel form the regressor."""
         return self._taps
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that make a fresh filter like this one."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
     def reset(self) -> None:
         """Forget everything but the settings."""
         self._dtype: np.dtype[Any] | None = None
@@ -72,14 +66,6 @@ class Stream(Saveable, Generic[State]):
         self._samples = 0
         # The types of number that `push` and `learn` can take with no conversion.
         self._number_types: tuple[type, ...] = ()
-
-    def __repr__(self) -> str:
-        shown = (
-            f"{name}={'[...]' if isinstance(value, np.ndarray) else repr(value)}"
-            for name, value in self.settings.items()
-            if value is not None
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
 
     # Taking signals in.
 

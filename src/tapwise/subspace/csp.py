@@ -12,7 +12,7 @@ from tapwise.core import signals
 from tapwise.core.saving import Saveable, conform
 from tapwise.core.settings import fraction, whole
 from tapwise.core.signals import Array
-from tapwise.subspace.tracker import MAX_CHANNELS
+from tapwise.subspace.batch import MAX_CHANNELS
 
 # A direction with less than this share of the strongest one's power is lost rank.
 _LEAST_POWER = 1e-11

@@ -3,49 +3,73 @@
 A block costs O(n · channels²) and a solution O(channels³), so it wins on long blocks.
 """
 
-from itertools import pairwise
-
 import numpy as np
 import scipy.linalg
 
 from tapwise.core.signals import Array
-from tapwise.subspace.pencil import IN_BOTTOM, IN_TOP, SOLVED, Pencil, Setup, Solutions
-from tapwise.subspace.streams import GAIN, KEEP, Weighed
+from tapwise.subspace.iteration import normalize, weigh_block
+from tapwise.subspace.pencil import COUNT, LEVEL, Pencil, unpack
+
+_PIECE = 2**15  # numbers at a time, which stay in the cache
 
 
-def exact_loop(
-    pencil: Pencil, a: Weighed, b: Weighed, setup: Setup, rows: Array, out: Solutions, work: Array
+def solve_blocks(
+    tables: Array,
+    tallies: Array,
+    solutions: Array,
+    every: int,
+    noise_on_top: bool,
+    forgetting: float,
+    center: bool,
+    loading: float,
+    signal: Array,
+    noise: Array,
+    weights: Array,
 ) -> None:
-    """Find the principal vectors of (A, B). The arguments are those of `iteration.power_loop`."""
-    counts = pencil.counts
-    stops = sorted({0, *(np.flatnonzero(rows >= 0) + 1).tolist(), len(rows)})
-    for start, stop in pairwise(stops):
-        counts[:, IN_TOP] += _accumulate(pencil.top, a, slice(start, stop))
-        counts[:, IN_BOTTOM] += _accumulate(pencil.bottom, b, slice(start, stop))
-        if (row := rows[stop - 1]) < 0:
-            continue
-        top, bottom = pencil.top, pencil.bottom + setup.loading * np.eye(pencil.top.shape[1])
-        for p, (in_top, in_bottom, solved) in enumerate(counts.tolist()):
-            if in_top and in_bottom and in_top + in_bottom != solved:
-                pencil.ratios[p], pencil.vectors[p] = _solve(top[p], bottom[p], pencil.vectors[p])
-                counts[p, SOLVED] = in_top + in_bottom
-        ready = counts[:, SOLVED, np.newaxis] > 0
-        out.vectors[:, row] = pencil.vectors * ready[..., np.newaxis]
-        out.patterns[:, row] = out.vectors[:, row] @ (top if setup.noise_on_top else bottom).mT
-        out.values[:, row] = ready if setup.noise_on_top else pencil.ratios
+    """Find the principal vectors of (A, B). The arguments are those of `iteration.iterate`."""
+    a, b = (noise, signal) if noise_on_top else (signal, noise)
+    a_weights, b_weights = weights[::-1] if noise_on_top else weights
+    count = len(signal) // len(tables)
+    for p, pencil in enumerate(map(unpack, tables, tallies)):
+        top = (pencil.top, pencil.top_sums, pencil.top_mean, forgetting, center)
+        bottom = (pencil.bottom, pencil.bottom_sums, pencil.bottom_mean, forgetting, center)
+        for row, solution in enumerate(solutions[p]):
+            span = slice(p * count + row * every, p * count + min((row + 1) * every, count))
+            changed = _accumulate(a[span], a_weights[span], *top)
+            changed |= _accumulate(b[span], b_weights[span], *bottom)
+            if pencil.top_sums[COUNT] and pencil.bottom_sums[COUNT]:
+                loaded = pencil.bottom + loading * np.eye(len(pencil.bottom))
+                if changed:
+                    pencil.ratios[:], pencil.vectors[:] = _solve(pencil.top, loaded, pencil.vectors)
+                _write_solution(pencil, loaded, noise_on_top, solution)
 
 
-def _accumulate(covariance: Array, stream: Weighed, span: slice) -> Array:
-    """Run ``R ← keep · R + x x^H`` over a span of samples, and return how many it took."""
-    steps = stream.steps[:, span]
-    surviving = np.cumprod(steps[:, ::-1, KEEP], axis=1)[:, ::-1]
-    shares = (steps[..., GAIN] > 0).astype(float)
-    taken = np.count_nonzero(shares, axis=1)
-    shares[:, :-1] *= np.sqrt(surviving[:, 1:])
-    samples = stream.scaled[:, span] * shares[..., np.newaxis]
-    covariance *= surviving[:, :1, np.newaxis]
-    covariance += samples.mT @ samples.conj()
-    return taken
+def _accumulate(
+    block: Array,
+    weights: Array,
+    covariance: Array,
+    sums: Array,
+    mean: Array,
+    forgetting: float,
+    center: bool,
+) -> bool:
+    """Add a block to a stream's covariance. Return False if every sample is skipped."""
+    before, channels = sums[COUNT], block.shape[1]
+    length = max(_PIECE // channels, channels)
+    for start in range(0, len(block), length):
+        piece = slice(start, start + length)
+        keep, scaled = weigh_block(block[piece], weights[piece], sums, mean, forgetting, center)
+        covariance *= keep
+        covariance += scaled.T @ scaled.conj()
+    return bool(sums[COUNT] > before)
+
+
+def _write_solution(pencil: Pencil, loaded: Array, noise_on_top: bool, solution: Array) -> None:
+    channels = len(loaded)
+    solution[:, :channels] = pencil.vectors
+    solution[:, channels:-1] = pencil.vectors @ (pencil.top if noise_on_top else loaded).T
+    solution[:, -1] = 1 if noise_on_top else pencil.ratios
+    normalize(solution, pencil.top_sums[LEVEL], pencil.bottom_sums[LEVEL], noise_on_top)
 
 
 def _solve(top: Array, bottom: Array, previous: Array) -> tuple[Array, Array]:

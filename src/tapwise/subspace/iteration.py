@@ -5,17 +5,24 @@ the ordinary problem ``C u = μ u``, with ``C = W A W^H`` and ``w = W^H u``. Rot
 date (the inverse QR recursion), so B stays positive definite however rounding falls. A sample
 costs O(channels² · components).
 
-Each loop takes a block of both streams, and writes its solution after sample t to the row
-``rows[t]`` of `out`, unless that is negative. `work` is scratch space, ``(2, channels)``.
+A solution has a row for each component: its vector, then its pattern, then its value.
 """
 
 import math
 
-from tapwise.core.compiling import compiled_in_place, part
-from tapwise.core.signals import Array
-from tapwise.subspace.pencil import IN_BOTTOM, IN_TOP, ROUNDING, Pencil, Setup, Solutions
-from tapwise.subspace.streams import GAIN, KEEP, Weighed
+import numpy as np
 
+from tapwise.core.compiling import compiled, compiled_in_place, part
+from tapwise.core.signals import Array
+from tapwise.subspace.pencil import COUNT, LEVEL, WEIGHT, Pencil, unpack
+
+# Powers are sums of squares, which must stay within the range of 64 bits.
+MAX_AMPLITUDE = 1e140
+_SILENT_POWER = 1e-290
+# Added to every scaled sample, so that a dead channel does not decay into slow denormal numbers.
+_TRICKLE = 1e-50
+# What rounding leaves in a covariance, relative to its level.
+_ROUNDING = 1e-14
 # No pivot of B falls below this share of the loading, even before the loading has built up.
 _PIVOT_FLOOR = 0.01
 # The neural rule starts once each stream has given this many samples a channel.
@@ -23,77 +30,123 @@ _WARM_UP = 2
 # The neural rule sees a direction that both streams lack as this multiple of its last eigenvalue.
 _ABSENT_RATIO = 1.5
 
-
-@compiled_in_place
-def power_loop(
-    pencil: Pencil, a: Weighed, b: Weighed, setup: Setup, rows: Array, out: Solutions, work: Array
-) -> None:
-    """Track the principal vectors of (A, B) by subspace iteration."""
-    for p in range(len(pencil.top)):
-        for t in range(len(rows)):
-            changed = _take_samples(pencil, p, a, b, t, setup.loading, work[0])
-            if _samples_in_both(pencil, p) > 0:
-                if changed:
-                    _power_step(pencil, p, setup.starts, work[0])
-                if rows[t] >= 0:
-                    _write_solution(pencil, p, setup.noise_on_top, out, rows[t])
+_unpack = part(unpack)
 
 
 @compiled_in_place
-def neural_loop(
-    pencil: Pencil, a: Weighed, b: Weighed, setup: Setup, rows: Array, out: Solutions, work: Array
-) -> None:
-    """Track the minor vectors of (A, B) by the neural rule."""
-    for p in range(len(pencil.top)):
-        for t in range(len(rows)):
-            changed = _take_samples(pencil, p, a, b, t, setup.loading, work[0])
-            if _samples_in_both(pencil, p) > 0:
-                if changed:
-                    _neural_step(pencil, p, work)
-                if rows[t] >= 0:
-                    _write_solution(pencil, p, setup.noise_on_top, out, rows[t])
+def iterate(
+    tables: Array,
+    tallies: Array,
+    solutions: Array,
+    every: int,
+    neural: bool,
+    noise_on_top: bool,
+    forgetting: float,
+    center: bool,
+    loading: float,
+    signal: Array,
+    noise: Array,
+    weights: Array,
+) -> bool:
+    """Track the principal vectors of (A, B) by subspace iteration, or the minor ones if `neural`.
+
+    The streams hold one problem's samples after another's, and `weights` has a row for each
+    stream. ``solutions[p]`` takes those of problem p after each `every` samples and after the last.
+    Return False, with nothing changed, if a sample is out of range.
+    """
+    if not (_in_range(signal) and _in_range(noise)):
+        return False
+    a, b = (noise, signal) if noise_on_top else (signal, noise)
+    a_weights, b_weights = weights[int(noise_on_top)], weights[1 - int(noise_on_top)]
+    count = len(signal) // len(tables)
+    for p in range(len(tables)):
+        pencil = _unpack(tables[p], tallies[p])
+        for row in range(solutions.shape[1]):
+            for t in range(p * count + row * every, p * count + min((row + 1) * every, count)):
+                changed = _add_to_top(pencil, a[t], a_weights[t], forgetting, center)
+                changed |= _add_to_bottom(pencil, b[t], b_weights[t], forgetting, center, loading)
+                if changed and _samples_in_both(pencil) > 0:
+                    if neural:
+                        _neural_step(pencil)
+                    else:
+                        _power_step(pencil)
+            if _samples_in_both(pencil) > 0:
+                _write_solution(pencil, noise_on_top, solutions[p, row])
+    return True
+
+
+@compiled
+def weigh_block(
+    block: Array, weights: Array, sums: Array, mean: Array, forgetting: float, center: bool
+) -> tuple[float, Array]:
+    """`_weigh` for a whole block. Return `keep` and X, for ``R ← keep · R + X^T conj(X)``."""
+    scaled, steps = np.zeros(block.shape, block.dtype), np.empty((len(block), 2))
+    for t in range(len(block)):
+        step = _weigh(block[t], weights[t], sums, mean, forgetting, center, scaled[t])
+        steps[t, 0], steps[t, 1] = step
+    keep = 1.0
+    for t in range(len(block) - 1, -1, -1):  # each sample fades by the keeps of those after it
+        _scale(scaled[t], math.sqrt(keep) if steps[t, 1] > 0 else 0.0)
+        keep *= steps[t, 0]
+    return keep, scaled
+
+
+@compiled_in_place
+def normalize(solution: Array, top_level: float, bottom_level: float, noise_on_top: bool) -> None:
+    """From w, ``R_noise w`` and ``w^H R_signal w`` at unit level, make a finished solution."""
+    signal, noise = (bottom_level, top_level) if noise_on_top else (top_level, bottom_level)
+    channels = solution.shape[1] // 2
+    for d in range(len(solution)):
+        w, pattern = solution[d, :channels], solution[d, channels:-1]
+        # The noise may have no part in this direction.
+        power = max(_inner(w, pattern).real, _ROUNDING * _power(w))
+        solution[d, -1] = max(solution[d, -1].real, 0.0) / power * (signal / noise)
+        scale = 1 / math.sqrt(power * noise)
+        _scale(w, scale)
+        _scale(pattern, scale * noise)
 
 
 # The two steps.
 
 
 @part
-def _power_step(pencil: Pencil, p: int, starts: Array, z: Array) -> None:
-    A, W, w, u = pencil.top[p], pencil.bottom[p], pencil.vectors[p], pencil.whitened[p]
+def _power_step(pencil: Pencil) -> None:
+    A, W, w, u = pencil.top, pencil.bottom, pencil.vectors, pencil.whitened
     components, channels = w.shape
+    z = pencil.work[0]
     stretch = 0.0  # about how much whitening magnifies the power of a rounding error
     for k in range(channels):
         stretch += W[k, k].real ** 2
     for d in range(components):
         _multiply(A, w[d], z)
         _whiten(W, z, u[d])
-        pencil.ratios[p, d] = length = _orthogonalize(u, d)
-        if length**2 <= ROUNDING**2 * stretch * _power(w[d]) or _inner(w[d], z).real < 0:
+        pencil.ratios[d] = length = _orthogonalize(u, d)
+        if length**2 <= _ROUNDING**2 * stretch * _power(w[d]) or _inner(w[d], z).real < 0:
             # A has no direction left. A fixed vector fills the place without jumping about.
             for k in range(channels):
-                u[d, k] = starts[d, k]
-            pencil.ratios[p, d], length = 0.0, _orthogonalize(u, d)
+                u[d, k] = pencil.starts[d, k]
+            pencil.ratios[d], length = 0.0, _orthogonalize(u, d)
         _scale(u[d], 1 / length)
         _unwhiten(W, u[d], w[d])
 
 
 @part
-def _neural_step(pencil: Pencil, p: int, work: Array) -> None:
-    A, W, w, u = pencil.top[p], pencil.bottom[p], pencil.vectors[p], pencil.whitened[p]
-    ratios, probe, z, c = pencil.ratios[p], pencil.probe[p], work[0], work[1]
+def _neural_step(pencil: Pencil) -> None:
+    A, W, w, u = pencil.top, pencil.bottom, pencil.vectors, pencil.whitened
+    ratios, probe, z, c = pencil.ratios, pencil.probe, pencil.work[0], pencil.work[1]
     components, channels = w.shape
-    warming = _samples_in_both(pencil, p) < _WARM_UP * channels
+    warming = _samples_in_both(pencil) < _WARM_UP * channels
 
     # One power step on the probe estimates the largest eigenvalue, which bounds the step size.
     _unwhiten(W, probe, c)
     _multiply(A, c, z)
     _whiten(W, z, c)
     largest = math.sqrt(_power(c))
-    if largest > ROUNDING:
+    if largest > _ROUNDING:
         for k in range(channels):
             probe[k] = c[k] / largest
     # A takes a multiple of B's loading. Without it, a dead channel would be the minor vector.
-    absent = _ABSENT_RATIO * max(min(ratios[components - 1], largest), ROUNDING)
+    absent = _ABSENT_RATIO * max(min(ratios[components - 1], largest), _ROUNDING)
 
     found = 0.0  # the largest eigenvalue of the vectors before this one
     for d in range(components):
@@ -105,12 +158,12 @@ def _neural_step(pencil: Pencil, p: int, work: Array) -> None:
             s = 1.0
         _multiply(A, w[d], z)
         for k in range(channels):
-            z[k] += absent * pencil.loads[p, k] * w[d, k]
+            z[k] += absent * pencil.loads[k] * w[d, k]
         _whiten(W, z, c)
         ratios[d] = _inner(u[d], c).real / s
         if warming:
             continue
-        largest = max(largest, ratios[d], ROUNDING)
+        largest = max(largest, ratios[d], _ROUNDING)
         for j in range(d):  # inflation moves the vectors already found out of the way
             overlap = largest * _inner(u[j], u[d]) / _power(u[j])
             for k in range(channels):
@@ -123,46 +176,98 @@ def _neural_step(pencil: Pencil, p: int, work: Array) -> None:
 
 
 @part
-def _write_solution(pencil: Pencil, p: int, noise_on_top: bool, out: Solutions, row: int) -> None:
-    w, u = pencil.vectors[p], pencil.whitened[p]
-    for d in range(len(w)):
-        for k in range(w.shape[1]):
-            out.vectors[p, row, d, k] = w[d, k]
-        out.values[p, row, d] = _power(u[d])
+def _write_solution(pencil: Pencil, noise_on_top: bool, solution: Array) -> None:
+    w, u = pencil.vectors, pencil.whitened
+    components, channels = w.shape
+    for d in range(components):
+        for k in range(channels):
+            solution[d, k] = w[d, k]
         if noise_on_top:
-            _multiply(pencil.top[p], w[d], out.patterns[p, row, d])
+            _multiply(pencil.top, w[d], solution[d, channels:-1])
+            solution[d, -1] = _power(u[d])
         else:
-            _solve_whiten(pencil.bottom[p], u[d], out.patterns[p, row, d])  # B w = W⁻¹ u
-            out.values[p, row, d] *= pencil.ratios[p, d]
+            _solve_whiten(pencil.bottom, u[d], solution[d, channels:-1])  # B w = W⁻¹ u
+            solution[d, -1] = _power(u[d]) * pencil.ratios[d]
+    normalize(solution, pencil.top_sums[LEVEL], pencil.bottom_sums[LEVEL], noise_on_top)
 
 
 # The covariances.
 
 
 @part
-def _take_samples(
-    pencil: Pencil, p: int, a: Weighed, b: Weighed, t: int, loading: float, work: Array
-) -> bool:
-    """Add sample `t` of each stream, unless it is skipped. Return whether anything changed."""
-    if a.steps[p, t, GAIN] > 0:
-        _add_to_matrix(pencil.top[p], a.scaled[p, t], a.steps[p, t, KEEP])
-        pencil.counts[p, IN_TOP] += 1
-    if b.steps[p, t, GAIN] > 0:
-        W, loads, keep = pencil.bottom[p], pencil.loads[p], b.steps[p, t, KEEP]
-        _add_to_whitener(W, b.scaled[p, t], keep, _PIVOT_FLOOR * loading, work)
-        # Loading all channels at once would cost O(channels³), so they take turns.
-        turn = pencil.counts[p, IN_BOTTOM] % len(W)
-        load = len(W) * b.steps[p, t, GAIN] * loading
-        _load_whitener(W, turn, load, work)
-        _scale(loads, keep)
-        loads[turn] += load
-        pencil.counts[p, IN_BOTTOM] += 1
-    return a.steps[p, t, GAIN] + b.steps[p, t, GAIN] > 0
+def _in_range(block: Array) -> bool:
+    sound = True
+    for t in range(len(block)):
+        for k in range(block.shape[1]):
+            sample = block[t, k]
+            sound &= (abs(sample.real) <= MAX_AMPLITUDE) & (abs(sample.imag) <= MAX_AMPLITUDE)
+    return sound
 
 
 @part
-def _samples_in_both(pencil: Pencil, p: int) -> int:
-    return min(pencil.counts[p, IN_TOP], pencil.counts[p, IN_BOTTOM])
+def _weigh(
+    x: Array, weight: float, sums: Array, mean: Array, forgetting: float, center: bool, out: Array
+) -> tuple[float, float]:
+    """Advance a stream's sums, and prepare ``R ← keep · R + out out^H`` at unit level.
+
+    Return `keep` and the sample's gain. A silent or unweighted sample has a gain of 0, and nothing
+    is forgotten for it.
+    """
+    if weight == 0:
+        return 1.0, 0.0
+    power = _power(x)
+    if power < _SILENT_POWER:
+        return 1.0, 0.0
+    sums[WEIGHT] = (1 - (1 - forgetting) * weight) * sums[WEIGHT] + weight
+    gain = share = weight / sums[WEIGHT]
+    for k in range(len(x)):
+        out[k] = x[k]
+    if center:  # Welford's recursion
+        for k in range(len(x)):
+            out[k] -= mean[k]
+            mean[k] += gain * out[k]
+        power, share = _power(out), gain * (1 - gain)
+    if share * power < _SILENT_POWER:
+        return 1.0, 0.0
+    kept = (1 - gain) * sums[LEVEL]
+    sums[LEVEL] = level = kept + share * power / len(x)
+    sums[COUNT] += 1
+    scale = math.sqrt(share / level)
+    for k in range(len(x)):
+        out[k] = scale * out[k] + _TRICKLE
+    return kept / level, gain
+
+
+@part
+def _add_to_top(pencil: Pencil, x: Array, weight: float, forgetting: float, center: bool) -> bool:
+    """Add a sample to A. Return False if it is skipped."""
+    scaled = pencil.work[0]
+    keep, gain = _weigh(x, weight, pencil.top_sums, pencil.top_mean, forgetting, center, scaled)
+    if gain > 0:
+        _add_to_matrix(pencil.top, scaled, keep)
+    return gain > 0
+
+
+@part
+def _add_to_bottom(
+    pencil: Pencil, x: Array, weight: float, forgetting: float, center: bool, loading: float
+) -> bool:
+    """Add a sample to B, with its share of the loading. Return False if it is skipped."""
+    W, sums, scaled, work = pencil.bottom, pencil.bottom_sums, pencil.work[0], pencil.work[1]
+    keep, gain = _weigh(x, weight, sums, pencil.bottom_mean, forgetting, center, scaled)
+    if gain > 0:
+        _add_to_whitener(W, scaled, keep, _PIVOT_FLOOR * loading, work)
+        # Loading all channels at once would cost O(channels³), so they take turns.
+        turn, load = int(sums[COUNT] - 1) % len(W), len(W) * gain * loading
+        _load_whitener(W, turn, load, work)
+        _scale(pencil.loads, keep)
+        pencil.loads[turn] += load
+    return gain > 0
+
+
+@part
+def _samples_in_both(pencil: Pencil) -> float:
+    return min(pencil.top_sums[COUNT], pencil.bottom_sums[COUNT])
 
 
 @part

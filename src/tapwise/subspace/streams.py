@@ -1,56 +1,50 @@
-"""The two streams of a tracker: checking blocks, and weighing their samples.
-
-Each covariance is held at unit level (its trace equals its channel count) with the true level
-beside it, so the arithmetic is the same in any units. `weigh` turns a sample into what the
-methods need for that: ``R ← keep · R + scaled scaled^H``.
-"""
-
-import math
-from typing import NamedTuple
+"""Checking the blocks and the weights that a tracker is given."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tapwise.core import signals
-from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
-
-# Powers are sums of squares, which must stay within the range of 64 bits.
-MAX_AMPLITUDE = 1e140
-_SILENT_POWER = 1e-290
-# Added to every scaled sample, so that a dead channel does not decay into slow denormal numbers.
-_TRICKLE = 1e-50
-
-# The columns of `Weighed.steps`. A gain of 0 marks a sample that is skipped.
-KEEP, GAIN, LEVEL = range(3)
+from tapwise.subspace.iteration import MAX_AMPLITUDE
 
 
-class Sums(NamedTuple):
-    """The running sums of one stream, with a row for each problem of the batch."""
+def as_pair(
+    signal: ArrayLike | None, noise: ArrayLike | None, shape: tuple[int, ...] | None
+) -> tuple[Array, Array]:
+    """Return both blocks, with samples of `shape` if given. Each stands in if the other is None."""
+    y = None if signal is None else as_block(signal, "signal", shape)
+    if noise is None or noise is signal:
+        if y is None:
+            raise ValueError("signal and noise are both None; pass a block of at least one")
+        return y, y
+    if y is None:
+        x = as_block(noise, "noise", shape)
+        return x, x
+    x = as_block(noise, "noise", y.shape[1:])
+    if len(y) != len(x):
+        raise ValueError(
+            f"signal has {len(y)} samples but noise has {len(x)}; cut them to the same length, or "
+            "call update(signal, None) and update(None, noise)"
+        )
+    return y, x
 
-    weight: Array
-    """The weights so far, each faded by those that came after it."""
-    level: Array
-    """The mean power of a channel."""
-    mean: Array
 
-
-class Weighed(NamedTuple):
-    """A block of one stream, ready to be added to its covariance."""
-
-    scaled: Array
-    """``(problems, n, channels)``"""
-    steps: Array
-    """``(problems, n, 3)``: the share of R to keep, the sample's gain, and the level after it."""
-
-
-def as_block(values: ArrayLike, name: str) -> Array:
-    """Return finite numbers of shape ``(n, *batch, channels)``."""
+def as_block(values: ArrayLike, name: str, shape: tuple[int, ...] | None) -> Array:
+    """Return finite numbers ``(n, *batch, channels)``, with samples of `shape` if given."""
     block = signals.as_numbers(values, name)
     if block.ndim < 2 or 0 in block.shape[1:]:
         raise ValueError(
             f"{name} must have shape (n, *batch, channels), not {block.shape}; "
             f"a single sample is {name}[None]"
+        )
+    if shape is not None and block.shape[1:] != shape:
+        if block.shape[:-1] == shape[::-1]:
+            remedy = f"time runs down axis 0, so transpose it ({name}.T)"
+        else:
+            remedy = "all blocks of both streams must agree on the channels until reset()"
+        raise ValueError(
+            f"{name} has {block.shape[-1]} channels (shape {block.shape}) where shape "
+            f"(n, {', '.join(map(str, shape))}) is expected; {remedy}"
         )
     flat = block.ravel("K")
     if not float(np.vdot(flat, flat).real) < MAX_AMPLITUDE**2:  # one quick pass for good blocks
@@ -60,21 +54,29 @@ def as_block(values: ArrayLike, name: str) -> Array:
     return block
 
 
-def as_weights(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> Array:
-    """Return weights from 0 to 1, ``(n, problems)``, for samples of `shape`, ``(n, *batch)``."""
-    flat = (shape[0], math.prod(shape[1:]))
+def as_weights(signal: ArrayLike | None, noise: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+    """Return the weights of both streams, ``(2, *shape)``, where `shape` is ``(n, *batch)``."""
+    weights = np.empty((2, *shape))
+    weights[0] = _broadcastable(signal, "signal_weight", shape)
+    weights[1] = _broadcastable(noise, "noise_weight", shape)
+    return weights
+
+
+def _broadcastable(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> Array | float:
     if values is None:
-        return np.ones(flat)
+        return 1.0
+    if isinstance(values, (float, int)) and 0 <= values <= 1:
+        return values
     weights = signals.as_numbers(values, name)
     check_weights(weights, name)
     if weights.shape in ((), shape[:1]):
-        return np.full(flat, weights[..., np.newaxis])
+        return weights.reshape(-1, *[1] * (len(shape) - 1))
     if weights.ndim != len(shape) or any(
         given not in (1, size) for given, size in zip(weights.shape, shape, strict=True)
     ):
         shapes = f"{shape[:1]} or {shape}" if len(shape) > 1 else f"{shape}"
         raise ValueError(f"{name} must be a number or have shape {shapes}, not {weights.shape}")
-    return np.broadcast_to(weights, shape).reshape(flat)
+    return weights
 
 
 def check_weights(weights: Array, name: str) -> None:
@@ -87,61 +89,3 @@ def check_weights(weights: Array, name: str) -> None:
             f"{name} must be from 0 to 1, but runs from {weights.min():g} to {weights.max():g}; "
             "clip or rescale it"
         )
-
-
-def weigh(block: Array, weights: Array, sums: Sums, forgetting: float, center: bool) -> Weighed:
-    """Advance the running sums over a block ``(n, problems, channels)``.
-
-    A silent or unweighted sample is skipped, and nothing is forgotten for it.
-    """
-    count, problems, channels = block.shape
-    scaled = np.zeros((problems, count, channels), sums.mean.dtype)
-    steps = np.empty((problems, count, 3))
-    block, weights = np.ascontiguousarray(block, scaled.dtype), np.array(weights, float, order="C")
-    _weigh(block, weights, *sums, forgetting, center, scaled, steps)
-    return Weighed(scaled, steps)
-
-
-@compiled
-def _weigh(
-    block: Array,
-    weights: Array,
-    total_weight: Array,
-    level: Array,
-    mean: Array,
-    forgetting: float,
-    center: bool,
-    scaled: Array,
-    steps: Array,
-) -> None:
-    count, problems, channels = block.shape
-    for p in range(problems):
-        for t in range(count):
-            steps[p, t, KEEP], steps[p, t, GAIN], steps[p, t, LEVEL] = 1.0, 0.0, level[p]
-            weight = weights[t, p]
-            if weight == 0:
-                continue
-            power = 0.0
-            for k in range(channels):
-                scaled[p, t, k] = sample = block[t, p, k]
-                power += sample.real**2 + sample.imag**2
-            if power < _SILENT_POWER:
-                continue
-            past = (1 - (1 - forgetting) * weight) * total_weight[p]
-            total_weight[p] = past + weight
-            gain = share = weight / total_weight[p]
-            if center:  # Welford's recursion
-                power, share = 0.0, gain * (1 - gain)
-                for k in range(channels):
-                    scaled[p, t, k] = deviation = block[t, p, k] - mean[p, k]
-                    mean[p, k] += gain * deviation
-                    power += deviation.real**2 + deviation.imag**2
-            if share * power < _SILENT_POWER:
-                continue
-            kept = (1 - gain) * level[p]
-            level[p] = kept + share * power / channels
-            scale = math.sqrt(share / level[p])
-            for k in range(channels):
-                scaled[p, t, k] = scale * scaled[p, t, k] + _TRICKLE
-            steps[p, t, KEEP], steps[p, t, GAIN] = kept / level[p], gain
-            steps[p, t, LEVEL] = level[p]

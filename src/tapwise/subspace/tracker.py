@@ -1,63 +1,25 @@
 """`EigenTracker`: generalized eigenvectors of two streams."""
 
-import inspect
-import math
-from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tapwise.core.saving import Saveable, conform
-from tapwise.core.settings import Setting, fraction, optional, whole
-from tapwise.core.signals import Array
-from tapwise.core.threads import run_each
-from tapwise.subspace import streams
-from tapwise.subspace.exact import exact_loop
-from tapwise.subspace.iteration import neural_loop, power_loop
-from tapwise.subspace.pencil import (
-    IN_BOTTOM,
-    IN_TOP,
-    Pencil,
-    Setup,
-    Solutions,
-    new_pencil,
-    new_solutions,
-    normalize,
-    starting_vectors,
-)
-from tapwise.subspace.streams import Sums
+from tapwise.core.saving import Saveable
+from tapwise.core.settings import Configured, Setting, fraction, optional, whole
+from tapwise.core.signals import Array, as_numbers
+from tapwise.subspace.batch import MAX_CHANNELS, Batch, EigenTrack
+from tapwise.subspace.exact import solve_blocks
+from tapwise.subspace.iteration import iterate
+from tapwise.subspace.streams import as_block, as_pair, as_weights
 
-Arrays = TypeVar("Arrays", Pencil, Solutions, Sums)
-
-MAX_CHANNELS = 2048
-MAX_ENTRIES = 2**27
-"""The most entries in the covariances of one stream, over the whole batch."""
 MIN_LOADING = 1e-12
 # The default loading. Where rank is lost, rounding to 32 bits leaves more to outweigh.
 _LOADING_32_BITS, _LOADING_64_BITS = 1e-10, 1e-11
-
-# Each method's loop, and the end of the spectrum that it finds. Swapped streams give the other.
-_METHODS = {
-    "power": (power_loop, "principal"),
-    "exact": (exact_loop, "principal"),
-    "neural": (neural_loop, "minor"),
-}
-# Blocks are worked through in pieces of this many numbers, which stay in the cache.
-_PIECE = 2**15
-_DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")}
-
-
-@dataclass(slots=True, eq=False)
-class EigenTrack:
-    """The solutions of an `EigenTracker` over a block, time first."""
-
-    vectors: Array
-    """``(times, *batch, channels, components)``"""
-    values: Array
-    """``(times, *batch, components)``"""
-    patterns: Array
-    """``(times, *batch, channels, components)``"""
+# Up to this many samples, checking a block in Python would cost more than a few percent.
+_SHORT_BLOCK = 1024
 
 
 def _as_loading(name: str, value: object) -> float:
@@ -68,7 +30,7 @@ def _as_loading(name: str, value: object) -> float:
     return loading
 
 
-class EigenTracker(Saveable):
+class EigenTracker(Configured, Saveable):
     """Track the extreme solutions of ``R_signal v = λ R_noise v`` as samples arrive.
 
     The principal vector is the spatial filter with the highest ratio λ of signal power to noise
@@ -111,6 +73,7 @@ class EigenTracker(Saveable):
     """
 
     forgetting = Setting(fraction)
+    center = Setting(lambda _, value: bool(value))
     loading = Setting(optional(_as_loading))
 
     def __init__(
@@ -125,11 +88,11 @@ class EigenTracker(Saveable):
     ) -> None:
         if which not in ("principal", "minor"):
             raise ValueError(f"which must be 'principal' or 'minor', not {which!r}")
-        if method not in _METHODS:
+        if method not in ("power", "exact", "neural"):
             raise ValueError(f"method must be 'power', 'exact' or 'neural', not {method!r}")
         self._components = whole("components", components, most=MAX_CHANNELS)
         self._which, self._method = which, method
-        self.forgetting, self.center, self.loading = forgetting, bool(center), loading
+        self.forgetting, self.center, self.loading = forgetting, center, loading
         self.reset()
 
     def update(
@@ -154,6 +117,22 @@ class EigenTracker(Saveable):
         ValueError
             For NaN, infinity, or shapes that do not fit. Nothing has changed.
         """
+        # A short block like the last one goes straight to the loop, which checks its values.
+        if (
+            type(signal) is np.ndarray
+            and type(noise) is np.ndarray
+            and signal.shape == noise.shape == self._short_shape
+            and signal.dtype is noise.dtype is self._dtype
+        ):
+            loop, wide, weights = self._rule
+            if signal_weight is not None or noise_weight is not None:
+                weights = as_weights(signal_weight, noise_weight, signal.shape[:1])
+            if signal.dtype is wide and signal.flags.carray and noise.flags.carray:
+                learned = loop(signal, noise, weights)
+            else:
+                learned = loop(signal.astype(wide, "C"), noise.astype(wide, "C"), weights)
+            if learned:
+                return self
         self._learn(signal, noise, signal_weight, noise_weight, None)
         return self
 
@@ -168,10 +147,11 @@ class EigenTracker(Saveable):
     ) -> EigenTrack:
         """Like `update`, but return the solution after each `every` samples and after the last."""
         solutions = self._learn(signal, noise, signal_weight, noise_weight, whole("every", every))
+        views = self._batch.views_of(solutions)
         return EigenTrack(
-            self._shown(solutions.vectors),
-            self._shown(solutions.values),
-            self._shown(solutions.patterns),
+            views.vectors.astype(self._dtype, copy=False),
+            views.values.astype(self._dtype.char.lower(), copy=False),
+            views.patterns.astype(self._dtype, copy=False),
         )
 
     @property
@@ -180,39 +160,40 @@ class EigenTracker(Saveable):
 
         Each has ``v^H R_noise v = 1``. They are zero where the tracker is not `ready`.
         """
-        return self._latest("vectors")
+        return self._batch.latest.vectors[0].astype(self._dtype, "C")
 
     @property
     def values(self) -> Array:
         """The eigenvalues, ``(*batch, components)``: each filter's ratio of signal to noise."""
-        return self._latest("values")
+        return self._batch.latest.values[0].astype(self._dtype.char.lower())
 
     @property
     def patterns(self) -> Array:
         """``R_noise v``, shaped like `vectors`: how each filter's output shows on the channels."""
-        return self._latest("patterns")
+        return self._batch.latest.patterns[0].astype(self._dtype, "C")
 
     @property
     def ready(self) -> Any:
         """Whether both streams have given data; an array if there is a batch."""
-        if not self._shape:
-            return False
-        counts = self._pencil.counts.reshape(*self._shape[:-1], -1)
-        return (counts[..., IN_TOP] > 0) & (counts[..., IN_BOTTOM] > 0)
+        return self._shape is not None and self._batch.ready
 
     def transform(self, block: ArrayLike) -> Array:
         """Return ``v^H x`` for each sample x, ``(n, *batch, components)``. No mean is removed."""
         filters = self.vectors.conj()
-        samples = streams.as_block(block, "block")
-        self._check_shape(samples, "block", self._shape)
-        outputs = np.moveaxis(np.moveaxis(samples, 0, -2) @ filters, -2, 0)
+        samples = as_block(block, "block", self._shape)
+        if samples.ndim == 2:
+            outputs = samples @ filters
+        else:
+            outputs = np.moveaxis(np.moveaxis(samples, 0, -2) @ filters, -2, 0)
         kind = np.complex64 if outputs.dtype.kind == "c" else np.float32
         return outputs.astype(np.result_type(samples, kind), copy=False)
 
     def reset(self) -> None:
         """Forget everything but the settings."""
-        self._shape: tuple[int, ...] = ()
-        self._dtype: np.dtype[Any] = _DTYPES["float32"]
+        self._shape: tuple[int, ...] | None = None
+        self._short_shape: tuple[int, ...] | None = None
+        self._dtype: np.dtype[Any] = np.dtype(np.float32)
+        vars(self).pop("_batch", None)
 
     @property
     def components(self) -> int:
@@ -229,16 +210,10 @@ class EigenTracker(Saveable):
         """How it is tracked."""
         return self._method
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that make a fresh tracker like this one."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
-        return f"{type(self).__name__}({shown})"
-
-    # Taking blocks in.
+    @cached_property
+    def _batch(self) -> Batch:
+        """The first block sets this."""
+        raise RuntimeError("the tracker has seen no data; call update(signal, noise) first")
 
     def _learn(
         self,
@@ -247,155 +222,59 @@ class EigenTracker(Saveable):
         signal_weight: ArrayLike | None,
         noise_weight: ArrayLike | None,
         every: int | None,
-    ) -> Solutions:
-        y, x = self._paired(signal, noise)
-        count, shape = len(y), y.shape[1:]
-        y_weights = streams.as_weights(
-            0 if signal is None else signal_weight, "signal_weight", y.shape[:-1]
+    ) -> Array:
+        y, x = blocks = as_pair(signal, noise, self._shape)
+        weights = as_weights(
+            0 if signal is None else signal_weight,
+            0 if noise is None else noise_weight,
+            y.shape[:-1],
         )
-        x_weights = streams.as_weights(
-            0 if noise is None else noise_weight, "noise_weight", x.shape[:-1]
-        )
-        self._prepare(shape, np.result_type(y, x, self._dtype))
-
-        every = every or max(count, 1)
-        out = new_solutions(self._pencil, -(-count // every))
+        self._prepare(y.shape[1:], np.result_type(y, x, self._dtype))
+        batch, count = self._batch, len(y)
+        solutions = batch.room_for_solutions(-(-count // every)) if every else batch.solution
         if count:
-            rows = np.full(count, -1)
-            rows[every - 1 :: every] = np.arange(count // every)
-            rows[-1] = (count - 1) // every
-            flat = (count, -1, shape[-1])
-            self._advance(y.reshape(flat), x.reshape(flat), y_weights, x_weights, rows, out)
-            self._solution = Solutions(*(array[:, -1:].copy() for array in out))
-        return out
-
-    def _paired(self, signal: ArrayLike | None, noise: ArrayLike | None) -> tuple[Array, Array]:
-        """Check both blocks. One that is missing is stood in for by the other."""
-        given = {
-            name: streams.as_block(block, name)
-            for name, block in (("signal", signal), ("noise", noise))
-            if block is not None
-        }
-        if not given:
-            raise ValueError("signal and noise are both None; pass a block of at least one")
-        first, *others = given.values()
-        last = others[0] if others else first
-        for name, block in given.items():
-            self._check_shape(block, name, self._shape or first.shape[1:])
-        if len(first) != len(last):
-            raise ValueError(
-                f"signal has {len(first)} samples but noise has {len(last)}; cut them to the same "
-                "length, or call update(signal, None) and update(None, noise)"
-            )
-        return first, last
-
-    @staticmethod
-    def _check_shape(block: Array, name: str, expected: tuple[int, ...]) -> None:
-        if block.shape[1:] == expected:
-            return
-        if block.shape[:-1] == expected[::-1]:
-            remedy = f"time runs down axis 0, so transpose it ({name}.T)"
-        else:
-            remedy = "all blocks of both streams must agree on the channels until reset()"
-        raise ValueError(
-            f"{name} has {block.shape[-1]} channels (shape {block.shape}) where shape "
-            f"(n, {', '.join(map(str, expected))}) is expected; {remedy}"
-        )
+            method = solve_blocks if self._method == "exact" else iterate
+            every = min(every or count, count)
+            batch.advance(method, self._loop_settings(), blocks, weights, solutions, every)
+            batch.solution[:, 0] = solutions[:, -1]
+        is_short = y.ndim == 2 and 0 < count <= _SHORT_BLOCK and self._method != "exact"
+        self._short_shape = y.shape if is_short else None
+        vars(self).pop("_rule", None)
+        return solutions
 
     def _prepare(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         """Make the state fit blocks of this kind, or raise before changing it."""
-        if self._shape and dtype.kind == self._dtype.kind:
-            self._dtype = dtype
-            return
-        learned = self._state() if self._shape else None
-        self._start(shape, dtype)
-        if learned is not None:  # real so far, and complex from now on
-            self._adopt(learned)
-
-    def _start(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        problems, channels = math.prod(shape[:-1]), shape[-1]
-        if channels > MAX_CHANNELS or problems * channels**2 > MAX_ENTRIES:
-            raise ValueError(
-                f"samples of shape {shape} pass the limit of {MAX_CHANNELS:,} channels or of "
-                f"{MAX_ENTRIES:,} covariance entries; time runs down axis 0 and channels come "
-                "last, so you may need to transpose the blocks"
-            )
-        if channels < self.components:
-            raise ValueError(
-                f"{channels} channels (the last axis) cannot give {self.components} components; "
-                "ask for fewer"
-            )
-        # The loading is too small for 32 bits to hold, so the state always has 64.
-        wide = np.result_type(dtype, np.float64)
+        if self._shape is None or dtype.kind != self._dtype.kind:
+            batch = Batch(shape, self._components, dtype)
+            if self._shape is not None:  # real so far, and complex from now on
+                batch.adopt(self._batch.state())
+            self._batch = batch
         self._shape, self._dtype = shape, dtype
-        self._starts = starting_vectors(self.components, channels)
-        self._pencil = new_pencil(problems, self._starts, wide)
-        self._solution = new_solutions(self._pencil, 1)
-        self._signal, self._noise = (
-            Sums(np.zeros(problems), np.zeros(problems), np.zeros((problems, channels), wide))
-            for _ in range(2)
-        )
 
-    # Running the method.
-
-    def _advance(
-        self, y: Array, x: Array, y_weights: Array, x_weights: Array, rows: Array, out: Solutions
-    ) -> None:
-        """Work through blocks ``(n, problems, channels)``, with groups of problems on threads."""
-        count, problems, channels = y.shape
-        length = min(count, _PIECE // channels)
-        size = max(_PIECE // (length * channels), 1)
-        loop, natural_end = _METHODS[self.method]
+    def _loop_settings(self) -> tuple[Any, ...]:
+        neural = self._method == "neural"
+        # The neural rule finds minor vectors and the others principal ones. Swapping the streams
+        # gives the other end.
+        noise_on_top = neural == (self._which == "principal")
         loading = _LOADING_32_BITS if self._dtype.char in "fF" else _LOADING_64_BITS
-        setup = Setup(self._starts, self.loading or loading, self.which != natural_end)
-        weighing = (self.forgetting, self.center)
+        settings = (noise_on_top, self.forgetting, self.center, self.loading or loading)
+        return settings if self._method == "exact" else (neural, *settings)
 
-        def advance_group(index: int) -> None:
-            group = slice(index * size, (index + 1) * size)
-            pencil, found = _among(self._pencil, group), _among(out, group)
-            y_sums, x_sums = _among(self._signal, group), _among(self._noise, group)
-            work = np.empty((2, channels), pencil.top.dtype)
-            for start in range(0, count, length):
-                span = slice(start, start + length)
-                signal = streams.weigh(y[span, group], y_weights[span, group], y_sums, *weighing)
-                noise = streams.weigh(x[span, group], x_weights[span, group], x_sums, *weighing)
-                a, b = (noise, signal) if setup.noise_on_top else (signal, noise)
-                loop(pencil, a, b, setup, rows[span], found, work)
-                normalize(found, rows[span], signal.steps, noise.steps)
-
-        work = y.size * (channels + 10) * (self.components + 2)
-        run_each(advance_group, -(-problems // size), work=work)
-
-    # Handing results out.
-
-    def _latest(self, name: str) -> Array:
-        if not self._shape:
-            raise RuntimeError("the tracker has seen no data; call update(signal, noise) first")
-        return self._shown(getattr(self._solution, name))[0].copy()
-
-    def _shown(self, array: Array) -> Array:
-        """An array of `Solutions`, with the axes and the precision that callers know."""
-        by_time = array.swapaxes(0, 1).reshape(array.shape[1], *self._shape[:-1], *array.shape[2:])
-        if array.ndim == 3:
-            return by_time.astype(self._dtype.char.lower(), copy=False)
-        return by_time.mT.astype(self._dtype, copy=False)
+    @cached_property
+    def _rule(self) -> tuple[Callable[..., bool], np.dtype[Any], Array]:
+        """For short blocks: the loop with all but its block, the type it takes, and weights of 1."""
+        assert self._short_shape is not None
+        batch, count = self._batch, self._short_shape[0]
+        state = (batch.tables, batch.tallies, batch.solution)
+        loop = partial(iterate, *state, count, *self._loop_settings())
+        return loop, batch.wide, np.ones((2, count))
 
     # Saving.
 
-    def _state(self) -> dict[str, dict[str, Array]]:
-        names = ("signal", "noise", "pencil", "solution")
-        return {name: getattr(self, f"_{name}")._asdict() for name in names}
-
-    def _adopt(self, state: dict[str, dict[str, Array]]) -> None:
-        """Copy a state into the one just started, which it must fit."""
-        for name, arrays in self._state().items():
-            for field, array in arrays.items():
-                array[...] = conform(state[name][field], array)
-
     def _export(self) -> dict[str, Any]:
-        if not self._shape:
+        if self._shape is None:
             return {"settings": self.settings, "stream": None}
-        stream = {"shape": self._shape, "dtype": self._dtype.name, "state": self._state()}
+        stream = {"shape": self._shape, "dtype": self._dtype.name, "state": self._batch.state()}
         return {"settings": self.settings, "stream": stream}
 
     @classmethod
@@ -403,13 +282,10 @@ class EigenTracker(Saveable):
         tracker = cls(**content["settings"])
         if (stream := content["stream"]) is not None:
             shape = tuple(whole("an axis", size) for size in stream["shape"])
-            tracker._start(shape, _DTYPES[stream["dtype"]])
-            tracker._adopt(stream["state"])
+            tracker._prepare(shape, as_numbers(np.empty(0, stream["dtype"]), "the state").dtype)
+            tracker._batch.adopt(stream["state"])
         return tracker
 
-
-def _among(arrays: Arrays, group: slice) -> Arrays:
-    """Views of the rows of a group of problems."""
-    if group.start == 0 and group.stop >= len(arrays[0]):
-        return arrays
-    return type(arrays)(*(array[group] for array in arrays))
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would part the views of the state from their arrays.
+        return self._restore, (self._export(),)
