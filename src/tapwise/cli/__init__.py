@@ -41,7 +41,9 @@ def build_app() -> typer.Typer:
         if not found.name.startswith("_"):
             module = import_module(f"{__name__}.{found.name}")
             name = found.name.replace("_", "-")
-            app.command(name, epilog=examples(*module.EXAMPLES))(module.command)
+            settings = getattr(module, "SETTINGS", None)
+            add = app.command(name, epilog=examples(*module.EXAMPLES), context_settings=settings)
+            add(module.command)
     return app
 
 

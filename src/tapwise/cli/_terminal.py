@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
@@ -18,21 +19,36 @@ if TYPE_CHECKING:
 
 USER_MISTAKE = 2
 _SECONDS_BETWEEN_LOG_LINES = 10
-_NO_MEMORY = "there is not enough memory; pick fewer columns, or split the recording"
+_UNATTENDED = ContextVar("unattended", default=False)
 
 
 def run(job: Callable[..., "Summary"], *args: Any, as_json: bool, **options: Any) -> None:
     """Call ``job(*args, progress=..., **options)`` and print its summary."""
-    with plain_errors(), _progress() as progress, compile_note():
+    if _UNATTENDED.get():
+        job(*args, progress=None, **options)
+        return
+    with plain_errors(), progress_bar() as progress, compile_note():
         summary = job(*args, progress=progress, **options)
     show(summary, as_json=as_json, file=sys.stdout)
+
+
+def unattended(command: Callable[..., None], /, **options: Any) -> None:
+    """Call a command as a batch does: it prints nothing, and its errors are raised."""
+    token = _UNATTENDED.set(True)
+    try:
+        command(**options)
+    finally:
+        _UNATTENDED.reset(token)
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Turn a user's mistake into one message and exit status 2."""
-    from tapwise.core.errors import DivergenceError
+    from tapwise.jobs.mistakes import MISTAKES, explain
 
+    if _UNATTENDED.get():
+        yield
+        return
     if threading.current_thread() is threading.main_thread():
         # Unwind as for Ctrl-C, so that no scratch file is left.
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
@@ -40,11 +56,10 @@ def plain_errors() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
-    except (ValueError, OSError, MemoryError, DivergenceError, NotImplementedError) as problem:
+    except MISTAKES as problem:
         if "TAPWISE_TRACEBACK" in os.environ:
             raise
-        message = _NO_MEMORY if isinstance(problem, MemoryError) else str(problem)
-        print(f"Error: {_printable(message)}", file=sys.stderr)
+        print(f"Error: {printable(explain(problem))}", file=sys.stderr)
         raise typer.Exit(USER_MISTAKE) from None
 
 
@@ -69,7 +84,7 @@ def compile_note() -> Iterator[None]:
 
 
 @contextmanager
-def _progress() -> Iterator["Progress"]:
+def progress_bar() -> Iterator["Progress"]:
     """A live bar on a terminal; elsewhere, a line now and then."""
     if not sys.stderr.isatty():
         with _logged_progress() as progress:
@@ -89,7 +104,7 @@ def _progress() -> Iterator["Progress"]:
 
         def update(stage: str, share: float | None = None) -> None:
             bar.tasks[0].total = None if share is None else 1.0
-            bar.update(task, description=_printable(stage), completed=share or 0)
+            bar.update(task, description=printable(stage), completed=share or 0)
 
         yield update
 
@@ -104,7 +119,7 @@ def _logged_progress() -> Iterator["Progress"]:
 
     def log() -> None:
         while not finished.wait(_SECONDS_BETWEEN_LOG_LINES):
-            print(f"{_printable(state)} ({time.monotonic() - start:.0f} s)", file=sys.stderr)
+            print(f"{printable(state)} ({time.monotonic() - start:.0f} s)", file=sys.stderr)
 
     threading.Thread(target=log, daemon=True).start()
     try:
@@ -124,7 +139,7 @@ def show(summary: "Summary", *, as_json: bool, file: TextIO) -> None:
 
     def plain(text: str, style: str = "") -> Text:
         encoding = file.encoding or "utf-8"
-        return Text(_printable(text).encode(encoding, "replace").decode(encoding), style)
+        return Text(printable(text).encode(encoding, "replace").decode(encoding), style)
 
     console = Console(file=file)
     console.print(plain(summary.headline()), soft_wrap=True)
@@ -141,6 +156,6 @@ def show(summary: "Summary", *, as_json: bool, file: TextIO) -> None:
         console.print(plain(f"Wrote {path}", "green"), soft_wrap=True)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """One line, without the control characters that a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text)

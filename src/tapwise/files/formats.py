@@ -89,9 +89,19 @@ def files_of(*paths: Path | None) -> list[Path]:
     files = []
     for path in filter(None, paths):
         format_of(path)
-        is_pair = path.suffix.lower() in _SIGMF_PAIR
-        files += [path.with_suffix(suffix) for suffix in _SIGMF_PAIR] if is_pair else [path]
+        files += parts_of(path)
     return files
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files that a path stands for: two for SigMF, and otherwise itself."""
+    is_pair = path.suffix.lower() in _SIGMF_PAIR
+    return [path.with_suffix(suffix) for suffix in _SIGMF_PAIR] if is_pair else [path]
+
+
+def is_recording(path: Path) -> bool:
+    """Whether the suffix is that of a known format."""
+    return any(path.suffix.lower() in suffixes for suffixes in _SUFFIXES.values())
 
 
 def has_names(path: Path) -> bool:

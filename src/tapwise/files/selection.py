@@ -60,18 +60,19 @@ def listing(recording: Recording) -> str:
     return f"its columns are {shown}" + (f" and {more} more" if more > 0 else "")
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
+    """A column's name without the case and spacing that do not matter."""
     return re.sub(r"[\s_]+", "_", name.strip()).casefold()
 
 
 def _without_unit(name: str) -> str:
-    return _key(re.sub(r"[(\[].*[)\]]\s*$", "", name))
+    return name_key(re.sub(r"[(\[].*[)\]]\s*$", "", name))
 
 
 def _named(recording: Recording, token: str) -> list[int]:
     """The columns of that name: exactly, or else in any case, or else without their unit."""
-    for form in (str.strip, _key, _without_unit):
-        target = token.strip() if form is str.strip else _key(token)
+    for form in (str.strip, name_key, _without_unit):
+        target = token.strip() if form is str.strip else name_key(token)
         if found := [i for i, name in enumerate(recording.names) if form(name) == target]:
             return found
     return []
@@ -99,7 +100,7 @@ def _columns(recording: Recording, token: str) -> list[int]:
             f"{len(recording.names)}, and {listing(recording)}"
         )
     for signal in _paired(recording, recording.numeric):
-        if _key(signal.name) == _key(token):
+        if name_key(signal.name) == name_key(token):
             return list(signal.columns)
     raise ValueError(f"{recording.path} has no column called {token!r}; {listing(recording)}")
 

@@ -45,6 +45,22 @@ def proven_marks(cells: Iterable[str]) -> set[str]:
     return {mark for mark, fit in ((".", (True, False)), (",", (False, True))) if fit in fits}
 
 
+def parse_number(cell: str) -> float:
+    """One number under either decimal mark, or a ``ValueError`` that gives the remedy."""
+    readings = {
+        float(re.sub(rf"[^-+0-9A-Za-z{mark}]", "", cell.replace("−", "-")).replace(mark, "."))
+        for mark, pattern in ((".", _POINT), (",", _COMMA))
+        if pattern.match(cell.strip())
+        # No number with an exponent has a thousands separator.
+        and not re.search(rf"[.,](?<![{mark}]).*[eE]", cell)
+    }
+    if len(readings) > 1:
+        raise ValueError("write it without a thousands separator, or with another decimal")
+    if not readings:
+        raise ValueError("write a plain number")
+    return readings.pop()
+
+
 def mark_of(cells: pa.ChunkedArray) -> str | None:
     """The decimal mark that a whole column proves, if any."""
     trimmed = pc.utf8_trim_whitespace(cells)

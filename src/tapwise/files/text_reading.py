@@ -33,7 +33,7 @@ class TextRecording(Recording):
     """A text table, with all that is needed to write it back in the same form."""
 
     def __init__(self, path: Path) -> None:
-        text, self.encoding = _decoded(path)
+        text, self.encoding = decoded(path)
         self.line_end = "\n"
         if "\r" in text:
             self.line_end = "\r\n" if "\r\n" in text else "\n"
@@ -147,7 +147,8 @@ class TextRecording(Recording):
             )
 
 
-def _decoded(path: Path) -> tuple[str, str]:
+def decoded(path: Path) -> tuple[str, str]:
+    """The text of a file, and its encoding."""
     size = path.stat().st_size
     if size > MAX_TEXT_BYTES:
         raise ValueError(

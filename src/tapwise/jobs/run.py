@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from tapwise.files import formats
 from tapwise.files.outputs import Outputs
@@ -17,6 +18,19 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str, float | None], None]
 """Is told the stage of the work, and the share of it that is done if that is known."""
+
+
+class Witness(Protocol):
+    """Is told of a run's files before they appear, so that it can account for them after a kill."""
+
+    def writing(self, scratch: Path) -> None:
+        """A scratch file is about to be made."""
+
+    def placing(self, scratches: Mapping[Path, Path], summary: Summary) -> None:
+        """Each output is complete in its scratch file. An error here leaves all as it was."""
+
+
+WITNESS: ContextVar[Witness | None] = ContextVar("witness", default=None)
 
 
 class FileRun(Outputs):
@@ -47,6 +61,7 @@ class FileRun(Outputs):
         """The rate of the reference, if it differs."""
         self._progress = progress
         self._recordings: dict[Path, Recording] = {}
+        self._witness = WITNESS.get()
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +70,16 @@ class FileRun(Outputs):
         heard = [note for recording in self._recordings.values() for note in recording.notes]
         self.summary.notes = list(dict.fromkeys(heard + self.summary.notes))
         self.summary.written = list(self._scratches)
+        if self._witness and failure[0] is None:
+            self.callback(self._witness.placing, self._scratches, self.summary)
         return super().__exit__(*failure)
+
+    def scratch(self, path: Path) -> Path:
+        is_new = path not in self._scratches
+        scratch = super().scratch(path)
+        if self._witness and is_new:
+            self._witness.writing(scratch)
+        return scratch
 
     def tell(self, stage: str, share: float | None = None) -> None:
         """Report progress."""

@@ -1,0 +1,67 @@
+"""Running jobs on this machine, in joblib's worker processes.
+
+``joblib.Parallel`` gives up all its workers when one dies, and cannot say on which job. So each
+core has a pool of one process: a death is then traced to its job and disturbs no other.
+"""
+
+import signal
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+
+import joblib
+from joblib.externals.loky import ProcessPoolExecutor
+
+from tapwise.batch.job import DIED, Job, Outcome
+
+# With one thread each, results do not depend on the number of cores even in their last digit.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+def on_cores(
+    run: Callable[[Job], Outcome], jobs: Sequence[Job], cores: int | None
+) -> Generator[tuple[int, Outcome], None, None]:
+    """Yield the number and outcome of each job as it ends. One whose worker dies is tried twice."""
+    cores = cores or joblib.cpu_count()
+    count = min(cores, len(jobs))
+    environment = _ONE_THREAD | {
+        "NUMBA_NUM_THREADS": str(min(cores, joblib.cpu_count()) // count or 1)
+    }
+
+    def new_pool() -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, initializer=_ignore_interrupts, env=environment)
+
+    pools = [new_pool() for _ in range(count)]
+    idle, waiting, retried = list(range(count)), deque(range(len(jobs))), set()
+    running: dict[Future[Outcome], tuple[int, int]] = {}
+    try:
+        while waiting or running:
+            while waiting and idle:
+                core, number = idle.pop(), waiting.popleft()
+                try:
+                    future = pools[core].submit(run, jobs[number])
+                except BrokenExecutor:  # its process has died
+                    pools[core].shutdown()
+                    pools[core] = new_pool()
+                    future = pools[core].submit(run, jobs[number])
+                running[future] = core, number
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                core, number = running.pop(future)
+                idle.append(core)
+                if not isinstance(future.exception(), BrokenExecutor):
+                    yield number, future.result()
+                elif number in retried:
+                    yield number, DIED
+                else:
+                    retried.add(number)
+                    waiting.append(number)
+    finally:
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches every process, and only the batch itself should answer it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
