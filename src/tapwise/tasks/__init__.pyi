@@ -4,8 +4,7 @@ from .cancellation import Cancellation as Cancellation
 from .cancellation import cancel as cancel
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
-from .distortion_model import DistortionModel as DistortionModel
-from .distortion_stream import DistortionStream as DistortionStream
+from .distortion.model import DistortionModel as DistortionModel
 from .enhancement import Enhancement as Enhancement
 from .enhancement import ToneModel as ToneModel
 from .enhancement import enhance as enhance

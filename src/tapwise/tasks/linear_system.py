@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.estimate import decibels
-from tapwise.tasks.lag_search import LagSearch
 from tapwise.tasks.lags import filtered, power
-from tapwise.tasks.path_fit import Fit
 from tapwise.tasks.path_model import PathModel
-from tapwise.tasks.path_search import find_path
-from tapwise.tasks.paths import Path, check_channel_count, for_each_output, joined
-from tapwise.tasks.regression import Reference, Regression, mean_and_peak, quantile
-from tapwise.tasks.trust import trust_in
+from tapwise.tasks.paths import normal_equations as equations
+from tapwise.tasks.paths.fit import Fit
+from tapwise.tasks.paths.lag_search import LagSearch
+from tapwise.tasks.paths.outputs import Path, check_channel_count, for_each_output, joined
+from tapwise.tasks.paths.regression import Reference, Regression, mean_and_peak, quantile
+from tapwise.tasks.paths.search import find_path
+from tapwise.tasks.paths.trust import trust_in
 
 # The lags are chosen on at most this many pieces, which bounds the memory. All of them then
 # go into the weights.

@@ -6,17 +6,17 @@ from itertools import pairwise
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.distortion_fit import Judge, fit_distortion
-from tapwise.tasks.distortion_model import Distortion, DistortionModel
+from tapwise.tasks.distortion.fit import Judge, fit_distortion
+from tapwise.tasks.distortion.model import Distortion, DistortionModel
 from tapwise.tasks.estimate import Estimate
-from tapwise.tasks.lag_search import MAX_DELAY, LagSearch, first_arrival
 from tapwise.tasks.lags import lagged, power, reached
-from tapwise.tasks.path_changes import follow_changes
-from tapwise.tasks.path_fit import Fit
-from tapwise.tasks.path_search import MAX_WEIGHTS, find_path
-from tapwise.tasks.path_tracking import track
-from tapwise.tasks.paths import Path, check_channel_count, for_each_output, joined
-from tapwise.tasks.regression import Reference, Regression, quantile, units_of
+from tapwise.tasks.paths.changes import follow_changes
+from tapwise.tasks.paths.fit import Fit
+from tapwise.tasks.paths.lag_search import MAX_DELAY, LagSearch, first_arrival
+from tapwise.tasks.paths.outputs import Path, check_channel_count, for_each_output, joined
+from tapwise.tasks.paths.regression import Reference, Regression, quantile, units_of
+from tapwise.tasks.paths.search import MAX_WEIGHTS, find_path
+from tapwise.tasks.paths.tracking import track
 
 # A longer recording is fitted in segments, which bounds the memory and costs under 0.1% in error.
 _SEGMENT = 2**19

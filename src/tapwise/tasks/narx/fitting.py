@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from tapwise.core.signals import Array
-from tapwise.tasks.distortion_model import DistortionModel
+from tapwise.tasks.distortion.model import DistortionModel
 from tapwise.tasks.lags import power
 from tapwise.tasks.narx.forward import fit_curves
 from tapwise.tasks.narx.model import NonlinearModel, Recursion, System
@@ -16,7 +16,7 @@ from tapwise.tasks.narx.table import Excerpt
 from tapwise.tasks.narx.training import MOST_STEPS, fit_one_step, refined, with_gentle_atoms
 from tapwise.tasks.narx.trials import Bench, Trial
 from tapwise.tasks.path_model import PathModel
-from tapwise.tasks.paths import for_each_output
+from tapwise.tasks.paths.outputs import for_each_output
 
 _LEAST_SAMPLES = 64
 _SAMPLES, _STRETCH, _ATOMS = 32_000, 4000, 250

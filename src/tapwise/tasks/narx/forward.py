@@ -3,13 +3,13 @@
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.distortion_fit import Judge, fit_distortion
-from tapwise.tasks.distortion_model import DistortionModel
-from tapwise.tasks.lag_search import LagSearch
+from tapwise.tasks.distortion.fit import Judge, fit_distortion
+from tapwise.tasks.distortion.model import DistortionModel
 from tapwise.tasks.narx.stretches import stretches
 from tapwise.tasks.path_model import PathModel
-from tapwise.tasks.path_search import find_path
-from tapwise.tasks.regression import Reference, Regression
+from tapwise.tasks.paths.lag_search import LagSearch
+from tapwise.tasks.paths.regression import Reference, Regression
+from tapwise.tasks.paths.search import find_path
 
 _MOST_SAMPLES, _STRETCH = 2**15, 2**13
 

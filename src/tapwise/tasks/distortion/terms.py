@@ -5,11 +5,11 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
-from tapwise.tasks.distortion_model import Terms
+from tapwise.tasks.distortion.model import Terms
 from tapwise.tasks.lags import TINY, filtered, lagged, power
-from tapwise.tasks.regression import GLITCH, thinned
-from tapwise.tasks.selection import Folds, beats, simplest
+from tapwise.tasks.paths import normal_equations as equations
+from tapwise.tasks.paths.regression import GLITCH, thinned
+from tapwise.tasks.paths.selection import Folds, beats, simplest
 
 _REAL_DEGREE, _COMPLEX_DEGREE = 5, 7
 _REAL_KNOT_LEVELS, _COMPLEX_KNOT_LEVELS = 5, 4

@@ -4,7 +4,7 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import lagged, power
-from tapwise.tasks.regression import clipped, is_pulsed, quantile
+from tapwise.tasks.paths.regression import clipped, is_pulsed, quantile
 
 MAX_DELAY = 2**15
 

@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lags import TINY, filtered, power
-from tapwise.tasks.local_fits import Blocks, glide
-from tapwise.tasks.path_fit import Fit, arrival, most_blocks
-from tapwise.tasks.regression import Regression, quantile
-from tapwise.tasks.selection import CONVINCING, RIDGE_CAUTION, beats, choose_lags, within
-from tapwise.tasks.switches import Stretch, locate, stretches
-from tapwise.tasks.trust import trust_in, unevenness, whitener_for
+from tapwise.tasks.paths import normal_equations as equations
+from tapwise.tasks.paths.fit import Fit, arrival, most_blocks
+from tapwise.tasks.paths.local_fits import Blocks, glide
+from tapwise.tasks.paths.regression import Regression, quantile
+from tapwise.tasks.paths.selection import CONVINCING, RIDGE_CAUTION, beats, choose_lags, within
+from tapwise.tasks.paths.switches import Stretch, locate, stretches
+from tapwise.tasks.paths.trust import trust_in, unevenness, whitener_for
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 6, 64
 _SAMPLES_PER_WEIGHT = 3

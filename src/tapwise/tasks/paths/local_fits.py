@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lags import TINY
-from tapwise.tasks.path_fit import block_edges
-from tapwise.tasks.regression import Regression, quantile
-from tapwise.tasks.selection import Folds
+from tapwise.tasks.paths import normal_equations as equations
+from tapwise.tasks.paths.fit import block_edges
+from tapwise.tasks.paths.regression import Regression, quantile
+from tapwise.tasks.paths.selection import Folds
 
 _TREND_FOLDS = 4
 

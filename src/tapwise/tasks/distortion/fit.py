@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.distortion_model import Branch, Distortion, Terms
-from tapwise.tasks.distortion_terms import curve, products, regress, straight
-from tapwise.tasks.lag_search import LagSearch
+from tapwise.tasks.distortion.model import Branch, Distortion, Terms
+from tapwise.tasks.distortion.terms import curve, products, regress, straight
 from tapwise.tasks.lags import convolve, filtered, lagged, power
-from tapwise.tasks.path_fit import Fit
-from tapwise.tasks.path_search import find_path, refine
-from tapwise.tasks.regression import NO_WHITENER, mean_and_peak, quantile
-from tapwise.tasks.trust import trust_in, whitener_for
+from tapwise.tasks.paths.fit import Fit
+from tapwise.tasks.paths.lag_search import LagSearch
+from tapwise.tasks.paths.regression import NO_WHITENER, mean_and_peak, quantile
+from tapwise.tasks.paths.search import find_path, refine
+from tapwise.tasks.paths.trust import trust_in, whitener_for
 
 _MOST_ROUNDS = 10
 # A round that cuts the error's power by less than this share is the last.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tapwise.synthetic.noises import white
-from tapwise.tasks import normal_equations as equations
+from tapwise.tasks.paths import normal_equations as equations
 
 
 def dense(rows, lags, target):

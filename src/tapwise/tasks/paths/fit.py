@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
-from tapwise.tasks.lag_search import first_arrival
 from tapwise.tasks.lags import filtered, lagged, moving_sum, power
-from tapwise.tasks.regression import Regression
-from tapwise.tasks.selection import (
+from tapwise.tasks.paths import normal_equations as equations
+from tapwise.tasks.paths.lag_search import first_arrival
+from tapwise.tasks.paths.regression import Regression
+from tapwise.tasks.paths.selection import (
     Choice,
     Folds,
     InformationCriterion,

@@ -3,14 +3,14 @@
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
-from tapwise.tasks.lag_search import LagSearch, cluster
 from tapwise.tasks.lags import filtered, power
-from tapwise.tasks.path_changes import sign_of_change
-from tapwise.tasks.path_fit import Fit, regressor_energy
-from tapwise.tasks.regression import Regression, is_pulsed
-from tapwise.tasks.selection import CONVINCING, beats
-from tapwise.tasks.trust import EXACT_TRUST, trust_in, unevenness, whitener_for
+from tapwise.tasks.paths import normal_equations as equations
+from tapwise.tasks.paths.changes import sign_of_change
+from tapwise.tasks.paths.fit import Fit, regressor_energy
+from tapwise.tasks.paths.lag_search import LagSearch, cluster
+from tapwise.tasks.paths.regression import Regression, is_pulsed
+from tapwise.tasks.paths.selection import CONVINCING, beats
+from tapwise.tasks.paths.trust import EXACT_TRUST, trust_in, unevenness, whitener_for
 
 MAX_WEIGHTS = 1024
 

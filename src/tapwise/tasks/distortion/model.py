@@ -12,7 +12,7 @@ from tapwise.core.settings import whole
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import convolve, lagged, reached
 from tapwise.tasks.path_model import PathModel
-from tapwise.tasks.regression import clipped
+from tapwise.tasks.paths.regression import clipped
 
 _PIECE = 2**15
 _MOST_POWER = 16

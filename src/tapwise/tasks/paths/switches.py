@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lags import TINY, power
-from tapwise.tasks.local_fits import Blocks
-from tapwise.tasks.regression import quantile
+from tapwise.tasks.paths import normal_equations as equations
+from tapwise.tasks.paths.local_fits import Blocks
+from tapwise.tasks.paths.regression import quantile
 
 # Stretches stay apart if shared weights cost this many times what chance would (an F statistic).
 _DISTINCT = 6.0

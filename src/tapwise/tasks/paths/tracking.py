@@ -7,8 +7,8 @@ import numpy as np
 from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import TINY, filtered, lagged, moving_sum, power
-from tapwise.tasks.regression import Regression
-from tapwise.tasks.trust import EXACT_TRUST, trust_in, whitener_for
+from tapwise.tasks.paths.regression import Regression
+from tapwise.tasks.paths.trust import EXACT_TRUST, trust_in, whitener_for
 
 _STEPS = (2.0, 0.6, 0.2, 0.06, 0.02, 0.006)
 _TRIAL_STEPS = (0.2, 0.02)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks import normal_equations as equations
 from tapwise.tasks.lags import TINY
+from tapwise.tasks.paths import normal_equations as equations
 
 # Standard errors by which a model must beat a simpler one that is the natural default.
 CONVINCING = 3.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import filtered, power
-from tapwise.tasks.regression import NO_WHITENER, clipped, quantile
+from tapwise.tasks.paths.regression import NO_WHITENER, clipped, quantile
 
 _CELL = 128
 # The power of Gaussian noise over the median of its squares.

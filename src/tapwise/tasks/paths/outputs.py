@@ -11,8 +11,8 @@ from threadpoolctl import ThreadpoolController
 from tapwise.core.signals import Array
 from tapwise.core.threads import run_each
 from tapwise.tasks.path_model import PathModel
-from tapwise.tasks.path_search import MAX_WEIGHTS
-from tapwise.tasks.regression import Reference, Regression
+from tapwise.tasks.paths.regression import Reference, Regression
+from tapwise.tasks.paths.search import MAX_WEIGHTS
 
 Result = TypeVar("Result")
 

@@ -1,0 +1,1 @@
+"""The machinery of ``cancel(nonlinear=True)``: `fit` builds a `model` from a few `terms`."""
