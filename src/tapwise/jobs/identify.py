@@ -11,7 +11,7 @@ from tapwise.files.selection import Wanted
 from tapwise.jobs.hints import pairing_hints
 from tapwise.jobs.run import FileRun, Progress, keywords
 from tapwise.report.summary import Summary
-from tapwise.tasks.identification import Identification, identify
+from tapwise.tasks.identification import Identification, NonlinearIdentification, identify
 
 
 def identify_files(
@@ -38,7 +38,14 @@ def identify_files(
         result = identify(x[:], y[:], nonlinear=nonlinear)
 
         run.summary.add(fit_db=result.fit_db, delay=result.delay)
-        if not nonlinear:
+        if isinstance(result, NonlinearIdentification):
+            run.summary.add(linear_fit_db=result.linear_fit_db)
+            run.summary.notes += [
+                f"The model of {name} is {system}."
+                for name, system in zip(y.names, result.model.systems, strict=True)
+                if np.any(result.found)
+            ]
+        else:
             run.summary.add(
                 taps=len(result.weights), first_lag=result.first_lag, offset=result.offset
             )
@@ -62,7 +69,7 @@ def identify_files(
             run.report(
                 report,
                 {
-                    "Learned response": result.plot(),
+                    "Linear response" if nonlinear else "Learned response": result.plot(),
                     **fit_figures(y[:], model_output, y.names, run.rate),
                 },
                 signals={"x": x, "y": y},

@@ -6,6 +6,8 @@ orthogonal basis, because the Gram matrix of the raw atoms is nearly singular.
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -15,6 +17,7 @@ from tapwise.svm.expansion import Expansion, divide_by_upper, row_blocks
 
 # What an atom must gain, in noise variances.
 _CHARGE = 2.0
+_LEAST_CHUNK, _MOST_CHUNKS = 2**15, 16
 # A row that would outweigh the whole sample this many times over has a wild feature.
 _FAR_OUT = 1e4
 
@@ -67,6 +70,15 @@ class Refit:
                 q, residual = q[sound], residual[sound]
             total += Moments(q.T @ q, q.T @ residual, float(np.sum(residual**2)), len(q))
         return total
+
+    def summed_moments(self, x: Array, y: Array) -> Moments:
+        """The sums over rows that are all in memory, taken in chunks on threads."""
+        from tapwise.core.threads import run_each  # loads Numba, which small fits do without
+
+        count = min(_MOST_CHUNKS, -(-len(x) // _LEAST_CHUNK))
+        chunks = list(zip(np.array_split(x, count), np.array_split(y, count), strict=True))
+        work = len(x) * len(self.draft.terms) ** 2
+        return reduce(add, run_each(lambda index: self.moments(*chunks[index]), count, work=work))
 
     def solve(self, total: Moments) -> Expansion:
         """The model of all the chunks, cut to the size that pays."""

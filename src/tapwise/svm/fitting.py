@@ -43,7 +43,7 @@ def fit_expansion(
     sample = rng.choice(len(x), SAMPLE_ROWS, replace=False)
     fit = _screened_fit(x[sample], y[sample], most, rng, robust)
     refit = fit.plan_refit(len(x), most, rng, robust)
-    return fit.in_units(refit.solve(refit.moments(x, fit.standardized(y))))
+    return fit.in_units(refit.solve(refit.summed_moments(x, fit.standardized(y))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,19 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
+from threadpoolctl import threadpool_limits
 
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
 from tapwise.svm.base import Estimator, Regressor
 from tapwise.svm.expansion import Expansion
 from tapwise.svm.fitting import DEFAULT_SUPPORT, MAX_SUPPORT, fit_expansion
+
+
+def _fit(x: Array, y: Array, most: int, rng: np.random.Generator, *, robust: bool) -> Expansion:
+    # On matrices this small, the thread pools of NumPy and SciPy only wait for each other.
+    with threadpool_limits(1, "blas"):
+        return fit_expansion(x, y, most, rng, robust=robust)
 
 
 class _Sparse(Estimator):
@@ -86,7 +93,7 @@ class SparseLSSVR(Regressor, _Sparse):
         for target in targets.T:
             most = DEFAULT_SUPPORT if left is None else left // (targets.shape[1] - len(models))
             rng = np.random.default_rng(seed)
-            models.append(fit_expansion(x, target[:, None], most, rng, robust=True))
+            models.append(_fit(x, target[:, None], most, rng, robust=True))
             if left is not None:
                 left -= len(models[-1].terms.support)
         self._adopt(models)
@@ -163,7 +170,7 @@ class SparseLSSVC(ClassifierMixin, _Sparse):
         signs = np.where(codes[:, None] == np.arange(len(classes)), 1.0, -1.0)
         signs = signs[:, 1:] if len(classes) == 2 else signs
         most = DEFAULT_SUPPORT if cap is None else cap
-        self._adopt([fit_expansion(x, signs, most, rng, robust=False)])
+        self._adopt([_fit(x, signs, most, rng, robust=False)])
         self.classes_ = classes
         return self
 

@@ -11,7 +11,7 @@ from tapwise.core.saving import Saveable, fields_of
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
 from tapwise.svm.expansion import Expansion, check_stored
-from tapwise.tasks.distortion_model import DistortionModel
+from tapwise.tasks.distortion.model import DistortionModel
 from tapwise.tasks.narx.loops import run_free
 from tapwise.tasks.narx.start import initial_samples
 from tapwise.tasks.path_model import PathModel
@@ -20,6 +20,7 @@ _PIECE = 2**15
 _MOST_LAG = 2**20
 # A run may leave the range that the output was seen in by this share of it, on either side.
 _MARGIN = 0.5
+_HUGE = 1e300
 
 
 def parts_of(values: Array) -> Array:
@@ -65,12 +66,28 @@ class Recursion:
     leash: float
     """How far the output may stray from that of the feed-forward model."""
 
-    def bounds(self, guide: Array, leash: float) -> Array:
+    def bounds(self, guide: Array, leash: Any) -> Array:
         """The limits of each sample, given the parts of the feed-forward model's output."""
+        if self._is_linear_and_stable():
+            return np.multiply.outer([-_HUGE, _HUGE], np.ones_like(guide))
         low, high = self.seen
         margin = _MARGIN * (high - low)
+        if np.isfinite(leash):
+            # The further the guide goes beyond all that was seen, the less the atoms know.
+            beyond = np.maximum(low - guide, guide - high) - margin / 2
+            leash = leash * (margin / np.maximum(margin + 3 * beyond.clip(0), 1e-300)) ** 2
         lower = np.maximum(np.minimum(low, guide) - margin, guide - leash)
         return np.array([lower, np.minimum(np.maximum(high, guide) + margin, guide + leash)])
+
+    def _is_linear_and_stable(self) -> bool:
+        function, feedback, parts = self.function, self.lags.feedback, self.seen.shape[1]
+        if len(function.terms.support) or not len(feedback):
+            return not len(function.terms.support)
+        gains = function.slopes * function.terms.scales[:, None]
+        companion = np.eye(parts * feedback.max(), k=-parts)
+        columns = (parts * (feedback[:, None] - 1) + np.arange(parts)).ravel()
+        companion[:parts, columns] = gains[: len(columns)].T
+        return bool(abs(np.linalg.eigvals(companion)).max() < 1)
 
     def run(
         self, inputs: Array, bounds: Array, forced: Array, history: Array
@@ -178,6 +195,7 @@ class System:
             return (
                 f"the median of {len(self.recursions)} recursions, {atoms} support vectors in all"
             )
+        kind = f"{atoms} support vectors" if atoms else "a linear recursion"
         lags, channels = self.recursions[0].lags, len(self.level) - 1
         names = ["x"] if channels == 1 else [f"x[:, {channel}]" for channel in range(channels)]
         used = [
@@ -186,7 +204,7 @@ class System:
             if channel in lags.channels
         ]
         used += [f"y at lags {_runs(lags.feedback)}"] if len(lags.feedback) else []
-        return f"{atoms} support vectors on {'; '.join(used)}"
+        return f"{kind} on {'; '.join(used)}"
 
 
 def _runs(lags: Array) -> str:

@@ -21,7 +21,7 @@ from tapwise.tasks.narx.model import Recursion
 from tapwise.tasks.narx.table import Table
 
 _LEAST_ROWS_FOR_EACH_REGRESSOR = 4
-_LEASH = 2.0
+_LEASH = 3.0
 _GENTLE_ATOMS, _GENTLE_SCALE = 40, 0.6
 # The slopes are held back this much less than the atoms.
 _LOOSE = 0.1
