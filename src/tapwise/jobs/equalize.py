@@ -65,7 +65,7 @@ def equalize_files(
             )
         elif result.blind:
             run.summary.notes.append(
-                "With no training, the symbols may be shifted, and turned by a symmetry of the points."
+                "With no training, the symbols may be shifted, and turned by a symmetry."
             )
         run.note_if_unwritten()
         run.save_model(save_model, result.model, x, None)

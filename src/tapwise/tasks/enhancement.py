@@ -10,8 +10,9 @@ from tapwise.core import signals
 from tapwise.core.saving import Saveable, fields_of
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
+from tapwise.core.threads import run_each
 from tapwise.tasks.estimate import as_recording, decibels, per_output, shown, variance
-from tapwise.tasks.lines.carrier import bridge
+from tapwise.tasks.lines.carrier import prepared
 from tapwise.tasks.lines.ridges import LEAST_FRAMES, SHORTEST_FRAME
 from tapwise.tasks.lines.tones import Tone, extract_tones
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LEAST_SAMPLES = (LEAST_FRAMES + 1) * SHORTEST_FRAME // 2
+_LEAST_REST = 64
 
 
 @dataclass(eq=False, repr=False)
@@ -116,8 +118,11 @@ def enhance(signal: ArrayLike) -> Enhancement:
     if len(x) < _LEAST_SAMPLES:
         raise ValueError(f"signal has {len(x)} samples, and finding tones takes {_LEAST_SAMPLES}")
     columns = x.reshape(len(x), signals.channel_count(x)).T
-    model = ToneModel([_tones_of(column) for column in columns], x.shape, np.iscomplexobj(x))
+    found = run_each(lambda c: _tones_of(columns[c]), len(columns), work=100.0 * x.size)
+    model = ToneModel([tones for tones, _ in found], x.shape, np.iscomplexobj(x))
     tonal = model.render().astype(x.dtype, copy=False)
+    for column, (_, rests) in zip(tonal.reshape(len(x), -1).T, found, strict=True):
+        column[rests] = 0
     tonal[np.isnan(x)] = np.nan
     broadband = x - tonal
     pairs = zip(tonal.reshape(len(x), -1).T, broadband.reshape(len(x), -1).T, strict=True)
@@ -126,14 +131,11 @@ def enhance(signal: ArrayLike) -> Enhancement:
     return Enhancement(tonal, broadband, per_output(counts, x), per_output(ratios, x), model)
 
 
-def _tones_of(column: Array) -> list[Tone]:
-    row, gaps = column.astype(np.result_type(column, float)), np.flatnonzero(np.isnan(column))
-    bridge(row, gaps)
-    row -= row.mean()
+def _tones_of(column: Array) -> tuple[list[Tone], Array]:
+    """The tones of one channel, and its samples of digital silence."""
+    row, gaps, rests = prepared(column.astype(np.result_type(column, float)), _LEAST_REST)
     size = abs(row).max()
-    if not size:
-        return []
-    tones = extract_tones(row / size, gaps)
+    tones = extract_tones(row / size, gaps) if size else []
     for tone in tones:
         tone.amplitude *= size
-    return tones
+    return tones, rests

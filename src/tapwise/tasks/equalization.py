@@ -1,7 +1,7 @@
 """Recovering the symbols that were sent through a dispersive channel."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,8 +13,9 @@ from tapwise.core.settings import nonnegative, positive, whole
 from tapwise.core.signals import Array
 from tapwise.tasks.equalizer import search
 from tapwise.tasks.equalizer.constellations import Constellation, constellation_of
-from tapwise.tasks.equalizer.design import with_best_step
-from tapwise.tasks.equalizer.loop import Equalizer, Link, decide
+from tapwise.tasks.equalizer.link import Link
+from tapwise.tasks.equalizer.tracking import track, with_best_phase
+from tapwise.tasks.equalizer.loop import Equalizer, decide
 from tapwise.tasks.estimate import as_recording, decibels
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _LEAST_KNOWN = 8
 _LEAST_BLIND = 200
 _MOST_SAMPLES_PER_SYMBOL = 1024
-_CLEAR_OFFSET = 16  # a mean is taken out when its square passes this many times its variance
+_JUDGED = 1024  # symbols in each of the stretches that must all be locked
 
 
 @dataclass(eq=False, repr=False)
@@ -37,6 +38,8 @@ class EqualizerModel(Saveable):
     points: Array
     samples_per_symbol: int
     equalizer: Equalizer
+    levelled: bool
+    """Whether changes in the signal's level are taken out first."""
 
     @property
     def weights(self) -> Array:
@@ -57,8 +60,10 @@ class EqualizerModel(Saveable):
         x, constellation = _one_signal(received, "received"), constellation_of(self.points)
         known = None if training is None else _one_signal(training, "training")
         link = _link(x, known, constellation, self.samples_per_symbol)
-        equalizer = search.with_best_phase(link, self.equalizer, range(len(link.known)))
-        return _as_sent(search.run_whole(link, equalizer, 0)[0], constellation, x)
+        link = (self.levelled and link.levelled()) or link
+        everything = range(len(link.known))
+        soft, _ = track(link, with_best_phase(link, self.equalizer, everything), everything)
+        return _as_sent(soft, constellation, x)
 
     def __repr__(self) -> str:
         return (
@@ -66,8 +71,9 @@ class EqualizerModel(Saveable):
         )
 
     def _export(self) -> dict[str, Any]:
-        bias = np.array(self.equalizer.bias)
-        return fields_of(self) | {"equalizer": fields_of(self.equalizer) | {"bias": bias}}
+        equalizer = fields_of(self.equalizer) | {"bias": np.array(self.equalizer.bias)}
+        del equalizer["past"]
+        return fields_of(self) | {"equalizer": equalizer}
 
     @classmethod
     def _restore(cls, content: dict[str, Any]) -> Self:
@@ -86,7 +92,9 @@ class EqualizerModel(Saveable):
             positive("shrinkage", stored["shrinkage"]),
         )
         spacing = _checked_spacing(content["samples_per_symbol"])
-        return cls(constellation_of(content["points"]).given, spacing, equalizer)
+        return cls(
+            constellation_of(content["points"]).given, spacing, equalizer, bool(content["levelled"])
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -167,40 +175,64 @@ def equalize(
     link = _link(x, known, points, spacing)
     _check_enough(link, blind=known is None)
 
-    with threadpool_limits(1, "blas"):  # threads only hinder matrices as small as these
-        design, trained = search.best_design(link)
-    if known is not None and not trained:
+    best = _attempt(link, levelled=False)
+    if best is None or not search.is_open(link, best.worst, search.CLEAR):
+        # The level may fade or jump. Data can look like that too, so it is only a second try.
+        level = link.levelled()
+        other = level and _attempt(level, levelled=True)
+        best = other if other and (best is None or other.misfit < best.misfit) else best
+    if best is None:
         raise ValueError(
             "training was not found in received; check that it holds the first symbols sent, and "
             f"that samples_per_symbol is {spacing}, or leave it out to equalize blindly"
         )
-    start = design.symbols.start
-    equalizer, _ = with_best_step(link, design.equalizer, range(start, len(link.known)))
-    soft, phase = search.run_whole(link, equalizer, start)
-
-    indices = decide(soft, points.points, points.grid)
-    errors = soft - np.where(np.isnan(link.known), points.points[indices], link.known)
-    active = search.active_samples(link)
-    sent = slice(
-        *(max(0, (end - design.delay) // link.spacing) for end in (active.start, active.stop))
-    )
-    errors = errors[sent][~np.isnan(errors[sent])]
-    misfit = np.vdot(errors, errors).real / len(errors) if len(errors) else np.inf
-    symbols = _as_sent(soft, points, x)
-    decisions = points.given.astype(symbols.dtype)[indices]
-    decisions[np.isnan(soft)] = np.nan
-    course = phase[sent] if len(phase[sent]) > 1 else phase
+    symbols = _as_sent(best.soft, points, x)
+    course = best.phase[best.sent.start : best.sent.stop] if best.sent else best.phase
+    equalizer = replace(best.design.equalizer, phase=float(best.phase[0]))
     return Equalization(
         symbols=symbols,
-        decisions=decisions,
-        evm_db=decibels(misfit * points.size**2, float(np.mean(abs(points.given) ** 2))),
-        locked=bool(search.is_open(link, misfit)),
+        decisions=np.append(points.given, np.nan).astype(symbols.dtype)[best.indices],
+        evm_db=decibels(best.misfit * points.size**2, float(np.mean(abs(points.given) ** 2))),
+        locked=bool(search.is_open(link, best.worst)),
         blind=known is None,
-        delay=design.delay * spacing // link.spacing,
+        delay=best.design.delay * spacing // link.spacing,
         carrier_offset=float(course[-1] - course[0]) / (2 * np.pi * max(len(course) - 1, 1)),
-        phase=phase,
+        phase=best.phase,
         constellation=points.given,
-        model=EqualizerModel(points.given, spacing, replace(equalizer, phase=float(phase[0]))),
+        model=EqualizerModel(points.given, spacing, equalizer, best.levelled),
+    )
+
+
+class _Attempt(NamedTuple):
+    design: search.Design
+    levelled: bool
+    sent: range
+    soft: Array
+    phase: Array
+    indices: Array
+    misfit: float
+    worst: float
+    """The misfit of the worst stretch."""
+
+
+def _attempt(link: Link, *, levelled: bool) -> _Attempt | None:
+    """Design an equalizer and run it; None if there is training and it was not found."""
+    with threadpool_limits(1, "blas"):  # threads only hinder matrices as small as these
+        design, fits_training = search.best_design(link)
+        if not fits_training and link.trained:
+            return None
+        sent = link.sent(design.delay)
+        soft, phase = track(link, design.equalizer, range(design.symbols.start, sent.stop))
+    errors, points = np.empty(len(soft)), link.constellation
+    indices = decide(soft, link.known, points.points, points.grid, errors)
+    stretches = np.array_split(
+        errors[sent.start : sent.stop], 1 + len(sent) // max(_JUDGED, len(sent) // 64)
+    )
+    stretches = [kept for each in stretches if len(kept := each[each >= 0])] or [np.array([np.inf])]
+    counts, means = np.array([(len(each), each.mean()) for each in stretches]).T
+    worst = means[counts >= counts.max() / 8].max()
+    return _Attempt(
+        design, levelled, sent, soft, phase, indices, np.average(means, weights=counts), worst
     )
 
 
@@ -224,44 +256,15 @@ def _checked_spacing(value: Any) -> int:
 
 
 def _link(x: Array, training: Array | None, constellation: Constellation, spacing: int) -> Link:
-    """Centre, thin and scale a recording, and lay the training beside it."""
     if not (constellation.is_real or np.iscomplexobj(x)):
         raise ValueError(
             "received is real but the constellation is complex; pass I + 1j * Q, at baseband"
         )
-    known = np.full(-(-len(x) // spacing), np.nan, complex)
-    if training is not None:
-        known[: len(training)] = (
-            training[: len(known)] - constellation.centre
-        ) / constellation.size
-    samples, gaps = x.astype(complex), np.isnan(x)
-    heard = samples[~gaps] if gaps.any() else samples
-    if not len(heard) or (heard == heard[0]).all():
-        raise ValueError("received is constant or all gaps, so it holds no symbols")
-    mean = heard.mean()
-    if abs(mean) ** 2 * len(heard) / spacing > _CLEAR_OFFSET * np.vdot(heard, heard).real / len(
-        heard
-    ):
-        samples -= mean
-    samples[gaps] = 0
-
-    stride = max(k for k in range(1, max(spacing // 2, 1) + 1) if spacing % k == 0)
-    if stride > 1:
-        from scipy.signal import resample_poly  # slow to import
-
-        samples = resample_poly(samples, 1, stride)
-        gaps = np.logical_or.reduceat(gaps, np.arange(0, len(gaps), stride))
-    link = Link(
-        samples, gaps * 1.0 if gaps.any() else np.empty(0), spacing // stride, known, constellation
-    )
-    active = search.active_samples(link)
-    sizes = abs(samples[active.start : active.stop][: 2**16])
-    samples /= np.sqrt(np.mean(sizes[sizes > 0] ** 2)) if sizes.any() else abs(samples).max()
-    return link
+    return Link.of(x, training, constellation, spacing)
 
 
 def _check_enough(link: Link, *, blind: bool) -> None:
-    count = np.count_nonzero(~np.isnan(link.known))
+    count = link.trained
     if not blind and count < _LEAST_KNOWN:
         raise ValueError(
             f"training has {count} known symbol(s) within the recording and needs {_LEAST_KNOWN}; "
@@ -276,5 +279,6 @@ def _check_enough(link: Link, *, blind: bool) -> None:
 
 def _as_sent(soft: Array, constellation: Constellation, x: Array) -> Array:
     """Soft values in the units of the constellation and the precision of `x`."""
-    values = soft * constellation.size + constellation.centre
-    return (values if np.iscomplexobj(x) else values.real).astype(x.dtype, copy=False)
+    soft *= constellation.size
+    soft += constellation.centre
+    return (soft if np.iscomplexobj(x) else soft.real).astype(x.dtype, copy=False)

@@ -10,7 +10,7 @@ from tapwise.core.saving import Saveable, fields_of
 from tapwise.core.settings import optional, positive
 from tapwise.core.signals import Array
 from tapwise.tasks.estimate import as_recording, decibels, per_output, shown, variance
-from tapwise.tasks.lines.carrier import bridge
+from tapwise.tasks.lines.carrier import prepared
 from tapwise.tasks.lines.mains import Hum, follow_hum
 from tapwise.tasks.lines.survey import Sighting, folded, survey
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MAINS = (50.0, 60.0)
 _LEAST_CYCLES = 12
+_LEAST_REST = 16
 _LEAST_FOLDED = 0.6  # unasked, hum is sought only where it appears above this share of itself
 _CLEAR_OF_ZERO = 0.06
 
@@ -57,7 +58,7 @@ class HumRemoval:
     frequency: float | None
     """The mean mains frequency in Hz, or None if there was no hum."""
     frequencies: Array
-    """The mains frequency at each of `times`."""
+    """The mains frequency at each of `times`; NaN while the hum is off."""
     times: Array
     """In seconds."""
     harmonics: tuple[int, ...]
@@ -111,8 +112,8 @@ def remove_hum(signal: ArrayLike, rate: float, *, frequency: float | None = None
     table = x.reshape(len(x), -1)
     # The two parts of a complex signal are channels like any others.
     columns = np.ascontiguousarray(table).view(x.real.dtype)
-    gaps = [np.flatnonzero(np.isnan(column)) for column in columns.T]
-    rows = [_centred(column, missing) for column, missing in zip(columns.T, gaps, strict=True)]
+    cycle = max(_LEAST_REST, round(rate / (frequency or _MAINS[0])))
+    rows, gaps, rests = map(list, zip(*(prepared(c, cycle) for c in columns.T), strict=True))
 
     hum = _find(rows, gaps, nominals, asked=frequency is not None)
     del rows
@@ -121,10 +122,14 @@ def remove_hum(signal: ArrayLike, rate: float, *, frequency: float | None = None
         interference, times, frequencies, harmonics = np.zeros_like(x), np.empty(0), np.empty(0), []
     else:
         found = hum.present.reshape(table.shape[1], -1).any(axis=1)
+        for row, rest in zip(hum.rows, rests, strict=True):
+            row[rest] = 0
         interference = np.stack(hum.rows, axis=1).view(x.dtype).reshape(x.shape)
         frequencies = hum.carrier.frequency * rate
         times = np.arange(len(frequencies)) * hum.carrier.hop / rate
-        mean, harmonics = float(frequencies.mean()), hum.orders[hum.present.any(axis=0)].tolist()
+        mean = float(frequencies[hum.sounding].mean())
+        frequencies[~hum.sounding] = np.nan
+        harmonics = hum.orders[hum.present.any(axis=0)].tolist()
         del hum
     clean = x - interference
     pairs = zip(table.T, clean.reshape(table.shape).T, strict=True)
@@ -160,13 +165,6 @@ def _nominals(samples: int, rate: float, frequency: float | None) -> list[float]
             f"{_LEAST_CYCLES / min(nominals) / rate:.3g} s; give a longer recording"
         )
     return nominals
-
-
-def _centred(column: Array, gaps: Array) -> Array:
-    row = column.copy()
-    bridge(row, gaps)
-    row -= row.mean(dtype=float)
-    return row
 
 
 def _find(

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.fft
 
 from tapwise.core.signals import Array
-from tapwise.tasks.equalizer.loop import Link
+from tapwise.tasks.equalizer.link import Link
 
 MOST_DELAY = 2**17
 """In symbols."""

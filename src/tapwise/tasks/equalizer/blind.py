@@ -15,7 +15,8 @@ from scipy.ndimage import uniform_filter1d
 
 from tapwise.core.signals import Array
 from tapwise.tasks.equalizer.constellations import Constellation
-from tapwise.tasks.equalizer.loop import Equalizer, Link
+from tapwise.tasks.equalizer.link import Link
+from tapwise.tasks.equalizer.loop import Equalizer
 
 _REACHES = (8, 20, 4)  # symbols each side, in the order tried
 _SYMBOLS_A_TAP = 20

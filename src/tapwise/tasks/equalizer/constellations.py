@@ -52,6 +52,11 @@ class Constellation:
         orders = (order for order in range(ring, 0, -1) if ring % order == 0)
         return next(n for n in orders if _holds(self.points, self.points * np.exp(2j * np.pi / n)))
 
+    def nearest_turn(self, direction: complex) -> complex:
+        """Of the turns that map the points onto themselves, the nearest to `direction`."""
+        share = 2 * np.pi / self.symmetry
+        return complex(np.exp(1j * share * np.round(np.angle(direction) / share)))
+
     @cached_property
     def grid(self) -> Array:
         """The corner, pitch and last column and row, if the points fill a grid; else nothing."""

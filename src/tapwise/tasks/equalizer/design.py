@@ -3,18 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.fft
 import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg.blas import zherk
-from scipy.ndimage import uniform_filter1d
+
 
 from tapwise.core.signals import Array
-from tapwise.tasks.equalizer.loop import Equalizer, Link, Pass, hindsight_turns, run
+from tapwise.tasks.equalizer.link import Link
+from tapwise.tasks.equalizer.loop import Equalizer, Pass, polish, run
 
 EXCERPT = 4096
 """How many symbols an equalizer is designed on."""
 
-_REACH, _FARTHEST = 24, 96  # symbols each side of the main path: the first try, and the limit
+_REACH, _FARTHEST = 16, 96  # symbols each side of the main path: the first try, and the limit
 _MOST_TAPS = 400
 _ROWS_A_WEIGHT = 3
 _COST_OF_A_WEIGHT = 2.0  # in noise variances; a useless weight explains 1
@@ -22,8 +24,9 @@ _RIDGE = 1e-9
 _PHASE_GAINS = (0.002, 0.006, 0.015, 0.04, 0.1)
 _DAMPINGS = (1 / 32, 1 / 4)  # the frequency gain over the square of the phase gain
 _STEPS = (0.0, 0.004, 0.015, 0.05, 0.15)
-_MEMORIES = (4, 8, 16, 32, 64, 128, 256, 512)
-_STEP_EXCERPT = 2**15
+_MEMORIES = (0, 4, 8, 16, 32, 64, 128, 256, 512)
+_ECHO = 14.0  # a path counts when its correlation has this many times the power of chance
+_HASTE = 0.3  # the share of the misfit that a gain of 1 must save, since fast loops slip more
 _MOST_ROUNDS = 8
 _SETTLED = 0.98
 
@@ -35,14 +38,18 @@ def fit(
     phases: Array,
     delay: int,
     *,
-    reach: int = _REACH,
+    reach: int = 0,
     feedback: bool = False,
 ) -> Equalizer:
     """The least-squares equalizer for `targets` (NaN where unknown), as short as they allow."""
     spacing, rows = link.spacing, np.flatnonzero(~np.isnan(targets))
     room = min(len(rows) // _ROWS_A_WEIGHT, _MOST_TAPS)
-    reach = min(reach, room // (2 * spacing + feedback))
-    side, lead = max(reach * spacing, spacing - 1), reach * feedback
+    paths = _path_strengths(link, symbols, targets, phases, delay)
+    heard = np.flatnonzero(paths > _ECHO) / spacing - _FARTHEST
+    latest, spread = (int(np.max(lags, initial=0)) + 1 for lags in (heard, abs(heard)))
+    reach = min(max(reach, _REACH, 4 * spread), _FARTHEST)
+    lead = feedback * min(max(min(reach, room // (2 * spacing + 1)), latest + 2), room // 2)
+    side = max(min(reach * spacing, (room - lead) // 2), spacing - 1)
     taps = 2 * side + 1
     turns = np.exp(1j * phases[rows])[:, np.newaxis]
     past = sliding_window_view(np.pad(np.nan_to_num(targets), (lead, 0)), lead + 1)[rows, ::-1]
@@ -59,9 +66,7 @@ def fit(
     for index, group in enumerate(groups):
         others = core + [column for part in kept[:index] + kept[index + 1 :] for column in part]
         kept[index] = _worthwhile(gram, others, list(group), target, len(rows))
-    if max(map(len, kept[:2])) > 0.85 * side and _REACH <= reach < min(
-        _FARTHEST, room // (2 * spacing + feedback)
-    ):
+    if max(map(len, kept[:2])) > 0.85 * side and side == reach * spacing and reach < _FARTHEST:
         return fit(link, symbols, targets, phases, delay, reach=2 * reach, feedback=feedback)
 
     used = [*kept[0][::-1], *core, *kept[1], *kept[2], *kept[3]]
@@ -82,6 +87,24 @@ def fit(
         float(frequency),
         shrinkage=max(float(explained), 0.05),
     )
+
+
+def _path_strengths(link: Link, symbols: range, targets: Array, phases: Array, delay: int) -> Array:
+    """The power of the channel at each lag around `delay`, over what chance would show."""
+    side = _FARTHEST * link.spacing
+    window = link.window(delay - side, 2 * side + 1, symbols)
+    sent = np.zeros(scipy.fft.next_fast_len(len(window)), complex)
+    sent[: len(targets) * link.spacing : link.spacing] = np.nan_to_num(targets) * np.exp(
+        1j * phases
+    )
+    matches = scipy.fft.ifft(scipy.fft.fft(window, len(sent)) * scipy.fft.fft(sent).conj())
+    return abs(matches[: 2 * side + 1]) ** 2 / (np.vdot(sent, sent).real + _RIDGE)
+
+
+def strongest_path(link: Link, done: Pass, symbols: range, near: int) -> int:
+    """The delay, in samples, at which the decisions of a pass arrive most strongly."""
+    strengths = _path_strengths(link, symbols, done.targets, done.phases, near)
+    return near + int(np.argmax(strengths)) - len(strengths) // 2
 
 
 def _worthwhile(
@@ -108,40 +131,27 @@ def with_best_loop(link: Link, equalizer: Equalizer, symbols: range) -> tuple[Eq
 
 
 def with_best_step(link: Link, equalizer: Equalizer, symbols: range) -> tuple[Equalizer, Pass]:
-    """Choose the step of the weights by trying some. Past the trial, the channel may yet move."""
-    steps = _STEPS[len(symbols) > _STEP_EXCERPT :]
-    return _best(link, [replace(equalizer, step=step) for step in steps], symbols[:_STEP_EXCERPT])
+    """Choose the step of the weights by trying some."""
+    return _best(link, [replace(equalizer, step=step) for step in _STEPS], symbols)
 
 
 def _best(link: Link, trials: list[Equalizer], symbols: range) -> tuple[Equalizer, Pass]:
-    return min(((e, run(link, e, symbols)) for e in trials), key=lambda pair: pair[1].misfit)
+    pairs = ((e, run(link, e, symbols)) for e in trials)
+    return min(pairs, key=lambda p: p[1].misfit * (1 + _HASTE * (p[0].phase_gain + p[0].step)))
 
 
-def hindsight(done: Pass) -> Array:
-    """The phase that the loop, which cannot look ahead, left in each symbol."""
-    times = np.arange(len(done.phases))
-    line = done.phases[0] + times * ((done.phases[-1] - done.phases[0]) / max(times[-1], 1))
-
-    def turns(memory: int, count: int) -> Array:
-        trend = line[:count] + uniform_filter1d(
-            (done.phases - line)[:count], 8 * memory + 1, mode="nearest"
-        )
-        return hindsight_turns(*(a[:count] for a in done[:3]), trend, float(memory))
-
-    soft, targets = done.soft[:EXCERPT], done.targets[:EXCERPT]
-    products = np.nan_to_num(soft * targets.conj())
-    gains = [0.0]
-    for memory in _MEMORIES:
-        turn = turns(memory, EXCERPT)
-        gains.append(turn @ (products.imag - turn / 2 * products.real))
-    best = int(np.argmax(gains))
-    return turns(_MEMORIES[best - 1], len(times)) if best else np.zeros(len(times))
+def best_memory(done: Pass) -> int:
+    """The `memory` with which `polish` leaves the least error."""
+    scratch = np.empty_like(done.soft), np.empty_like(done.phases)
+    return min(_MEMORIES, key=lambda m: polish(done.soft, done.targets, done.phases, m, *scratch))
 
 
 def refit(link: Link, done: Pass, symbols: range, delay: int, *, feedback: bool) -> Equalizer:
     """Fit an equalizer to the decisions of a pass."""
-    targets = np.where(np.isnan(done.soft), np.nan, done.targets)
-    return fit(link, symbols, targets, done.phases + hindsight(done), delay, feedback=feedback)
+    soft, phases = np.empty_like(done.soft), np.empty_like(done.phases)
+    polish(done.soft, done.targets, done.phases, best_memory(done), soft, phases)
+    targets = np.where(np.isnan(soft), np.nan, done.targets)
+    return fit(link, symbols, targets, phases, delay, feedback=feedback)
 
 
 def settle(

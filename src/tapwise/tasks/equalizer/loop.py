@@ -7,51 +7,20 @@ second-order phase-locked loop drives θ, and normalized LMS the weights.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+
 
 from tapwise.core.compiling import compiled, part
 from tapwise.core.signals import Array
-from tapwise.tasks.equalizer.constellations import Constellation
+from tapwise.tasks.equalizer.link import Link
 
+_MOST_PAST = 256
 _BATCH = 16  # symbols between updates of the weights
 _MOST_PHASE_ERROR = 1.0
 _MOST_GAP_SHARE = 0.01  # of the weights' energy on gaps, before a symbol counts as lost
-
-
-@dataclass
-class Link:
-    """A received signal of unit power, beside what is known of the symbols sent."""
-
-    samples: Array
-    """Zero in gaps."""
-    gaps: Array
-    spacing: int
-    """Samples a symbol."""
-    known: Array
-    """The training symbol at each place, or NaN."""
-    constellation: Constellation
-
-    def window(self, first: int, taps: int, symbols: range, of: Array | None = None) -> Array:
-        """What regressors read, if that of symbol 0 starts at sample `first`."""
-        source = self.samples if of is None else of
-        start = first + symbols.start * self.spacing
-        window = np.zeros(max(len(symbols) - 1, 0) * self.spacing + taps, source.dtype)
-        piece = source[max(start, 0) : max(start + len(window), 0)]
-        window[max(-start, 0) :][: len(piece)] = piece
-        return window
-
-    def regressors(self, first: int, taps: int, symbols: range) -> Array:
-        """A row for each symbol, oldest sample first."""
-        return sliding_window_view(self.window(first, taps, symbols), taps)[:: self.spacing]
-
-    def whole(self, first: int, taps: int, symbols: range) -> Array:
-        """Which symbols have a regressor that lies inside the recording."""
-        starts = first + self.spacing * np.arange(symbols.start, symbols.stop)
-        return (starts >= 0) & (starts + taps <= len(self.samples))
 
 
 @dataclass
@@ -72,6 +41,8 @@ class Equalizer:
     step: float = 0.0
     shrinkage: float = 1.0
     """The gain that least squares leaves on the symbol, and that decisions must undo."""
+    past: Array = field(default_factory=lambda: np.empty(0, complex))
+    """The latest decisions, oldest first."""
 
 
 class Pass(NamedTuple):
@@ -83,6 +54,13 @@ class Pass(NamedTuple):
     phases: Array
     misfit: float
     """The mean square of ``soft − targets``."""
+    final: Equalizer
+    """The equalizer as it stands for the next symbol."""
+
+    def part(self, kept: slice) -> "Pass":
+        return self._replace(
+            soft=self.soft[kept], targets=self.targets[kept], phases=self.phases[kept]
+        )
 
 
 def run(link: Link, equalizer: Equalizer, symbols: range) -> Pass:
@@ -92,32 +70,47 @@ def run(link: Link, equalizer: Equalizer, symbols: range) -> Pass:
     soft, phases = np.empty(count, complex), np.empty(count)
     lead = len(e.feedback)
     targets = np.zeros(lead + count, complex)
-    past = link.known[max(symbols.start - lead, 0) : symbols.start]
-    targets[lead - len(past) : lead] = np.nan_to_num(past)
-    misfit = _run(
+    known_past = np.nan_to_num(link.known[max(symbols.start - lead, 0) : symbols.start])
+    past = e.past[max(len(e.past) - lead, 0) :] if len(e.past) else known_past
+    targets[lead - len(past) : lead] = past
+    forward = np.array([e.forward.real, e.forward.imag]) / e.shrinkage
+    feedback = e.feedback[::-1] / e.shrinkage
+    misfit, phase, frequency = _run(
         np.array([window.real, window.imag]),
         link.spacing,
-        np.array([e.forward.real, e.forward.imag]) / e.shrinkage,
-        e.feedback[::-1] / e.shrinkage,
+        forward,
+        feedback,
         complex(e.bias / e.shrinkage),
         (e.phase, e.frequency, e.phase_gain, e.frequency_gain, e.step, e.shrinkage),
         link.known[symbols.start : symbols.stop],
-        lost(link, e, symbols),
+        _lost(link, e, symbols),
         link.constellation.points,
         link.constellation.grid,
         soft,
         targets,
         phases,
     )
-    return Pass(soft, targets[lead:], phases, misfit)
+    final = replace(
+        e,
+        forward=(forward[0] + 1j * forward[1]) * e.shrinkage,
+        feedback=feedback[::-1] * e.shrinkage,
+        phase=phase,
+        frequency=frequency,
+        past=targets[-_MOST_PAST:],
+    )
+    return Pass(soft, targets[lead:], phases, misfit, final)
 
 
-def lost(link: Link, equalizer: Equalizer, symbols: range) -> Array:
+def _lost(link: Link, equalizer: Equalizer, symbols: range) -> Array:
     """Which symbols depend on a gap, or mostly on samples outside the recording."""
     energy = abs(equalizer.forward) ** 2
     energy /= energy.sum() or 1.0
-    middle = equalizer.first + int(np.searchsorted(np.cumsum(energy), 0.5))
-    missing = ~link.whole(middle, 1, symbols)
+    middle = equalizer.first + int(energy.cumsum().searchsorted(0.5))
+    first, stop = (
+        -((middle - end) // link.spacing) - symbols.start for end in (0, len(link.samples))
+    )
+    missing = np.ones(len(symbols), bool)
+    missing[max(first, 0) : max(stop, 0)] = False
     if len(link.gaps):
         gaps = link.window(equalizer.first, len(energy), symbols, of=link.gaps)
         missing |= np.correlate(gaps, energy)[:: link.spacing] > _MOST_GAP_SHARE
@@ -139,7 +132,7 @@ def _run(
     soft: Array,
     targets: Array,
     phases: Array,
-) -> float:
+) -> tuple[float, float, float]:
     """The weights move once a batch, which takes their sums out of the chain of decisions."""
     phase, frequency, phase_gain, frequency_gain, step, shrinkage = settings
     taps, lead = forward.shape[1], len(feedback)
@@ -156,8 +149,7 @@ def _run(
         batch_frequency = frequency
         for i in range(size):
             n = start + i
-            square = nudge * nudge
-            unturn = back * complex(1 - square * (0.5 - square / 24), nudge * (square / 6 - 1))
+            unturn = back * _turn_back(nudge)
             z, past = filtered[i] * unturn, targets[n:]
             for k in range(lead):
                 z += feedback[k] * past[k]
@@ -191,7 +183,14 @@ def _run(
                     pull = gain * (targets[start + i + lead] - shrinkage * soft[start + i])
                     for k in range(lead):
                         feedback[k] += pull * targets[start + i + k].conjugate()
-    return misfit / counted if counted and misfit < np.inf else np.inf
+    return (misfit / counted if counted and misfit < np.inf else np.inf), phase, frequency
+
+
+@part
+def _turn_back(angle: float) -> complex:
+    """``exp(−i · angle)`` for a small angle."""
+    square = angle * angle
+    return complex(1 - square * (0.5 - square * (1 / 24)), angle * (square * (1 / 6) - 1))
 
 
 @part
@@ -233,39 +232,55 @@ def _nearest_index(z: complex, points: Array) -> int:
 
 
 @compiled
-def decide(soft: Array, points: Array, grid: Array) -> Array:
-    """The index of the nearest point to each finite value. Points are in NumPy's sorted order."""
-    indices = np.zeros(len(soft), np.intp)
+def decide(soft: Array, known: Array, points: Array, grid: Array, errors: Array) -> Array:
+    """The index of the point nearest to each value, or −1 for NaN. Points are in sorted order.
+
+    `errors` gets the squared distance to the training symbol, or else to that point.
+    """
+    indices = np.empty(len(soft), np.int16)
     for n in range(len(soft)):
         if soft[n] != soft[n]:
-            continue
-        if len(grid):
+            indices[n] = -1
+        elif len(grid):
             cell = (_nearest(soft[n], points, grid) - complex(grid[0], grid[1])) * (1 / grid[2])
             indices[n] = int(cell.real * (grid[4] + 1) + cell.imag + 0.5)
         else:
             indices[n] = _nearest_index(soft[n], points)
+        error = soft[n] - (known[n] if known[n] == known[n] else points[indices[n]])
+        errors[n] = error.real**2 + error.imag**2
     return indices
 
 
 @compiled
-def hindsight_turns(
-    soft: Array, targets: Array, phases: Array, trend: Array, memory: float
-) -> Array:
-    """The phase that is left in each symbol, judged by its neighbours on both sides.
+def polish(
+    soft: Array, targets: Array, phases: Array, memory: int, new_soft: Array, new_phases: Array
+) -> float:
+    """Correct the loop's phase, which lags, by about `memory` neighbours on each side; 0 for none.
 
-    `phases` less `trend` is what the loop took out beyond a smooth carrier; it lags and is noisy.
+    A symbol has no say in its own correction. Returns the squared error that is left.
     """
-    count, keep = len(soft), 1 - 1 / memory
+    count, keep = len(soft), 1 - 1 / max(memory, 1)
     sums, weights = np.zeros(count), np.zeros(count)
     for first, stop, direction in ((0, count, 1), (count - 1, -1, -1)):
-        total, weight = 0.0, 1e-9
-        for n in range(first, stop, direction):
+        total, weight, last, slope = 0.0, 1e-9, phases[first], 0.0
+        if count > 1:
+            reach = min(count - 1, 64)
+            slope = (phases[first + direction * reach] - last) / reach
+        for n in range(first if memory else stop, stop, direction):
+            # What the neighbours say of the phase, relative to the loop's, along its mean slope.
+            advance, last = phases[n] - last, phases[n]
+            if n != first:
+                total -= weight * (advance - slope)
+                slope += (advance - slope) * (1 - keep) * 0.125
             sums[n] += total
             weights[n] += weight
             if soft[n] == soft[n]:
-                power = targets[n].real ** 2 + targets[n].imag ** 2
-                miss = (soft[n] * targets[n].conjugate()).imag + power * (phases[n] - trend[n])
-                total, weight = keep * total + miss, keep * weight + power
+                total = keep * total + (soft[n] * targets[n].conjugate()).imag
+                weight = keep * weight + targets[n].real ** 2 + targets[n].imag ** 2
+    misfit = 0.0
     for n in range(count):
-        sums[n] = sums[n] / weights[n] - (phases[n] - trend[n])
-    return sums
+        turn = min(max(sums[n] / weights[n], -0.5), 0.5) if memory else 0.0
+        new_soft[n], new_phases[n] = soft[n] * _turn_back(turn), phases[n] + turn
+        error = new_soft[n] - targets[n]
+        misfit += error.real**2 + error.imag**2 if error == error else 0.0
+    return misfit

@@ -32,7 +32,9 @@ class Carrier:
     @property
     def frequency(self) -> Array:
         """Cycles a sample at each knot."""
-        return np.gradient(self.phase) / (2 * np.pi * self.hop)
+        return np.gradient(self.phase, edge_order=2 if len(self.phase) > 2 else 1) / (
+            2 * np.pi * self.hop
+        )
 
     def demodulate(self, signal: Array, orders: Array) -> Array:
         """The amplitudes of the rising `orders` under a Hann window around each knot."""
@@ -68,6 +70,24 @@ class Carrier:
         missing[1:] = (missing[1:] + missing[:-1]) / 2
         partly = missing[missing < 0.75]
         return inside & (missing <= 0.1 + 1.5 * (np.median(partly) if len(partly) else 0))
+
+
+def prepared(column: Array, least_rest: int) -> tuple[Array, Array, Array]:
+    """A centred copy of a channel with its gaps bridged, those gaps, and the rests among them.
+
+    A rest is a run of `least_rest` equal samples or more. It is digital silence, a dropout or
+    clipping, and holds no line.
+    """
+    row, repeats = column.copy(), np.flatnonzero(column[1:] == column[:-1])
+    runs = np.flatnonzero(np.diff(repeats, prepend=-2) > 1)
+    lengths = np.diff(runs, append=len(repeats))
+    long = lengths + 1 >= least_rest
+    rests = np.r_[repeats[runs[long]], repeats[np.repeat(long, lengths)] + 1]
+    row[rests] = np.nan
+    gaps = np.flatnonzero(np.isnan(row))
+    bridge(row, gaps)
+    row -= row.mean(dtype=np.result_type(row, float))
+    return row, gaps, rests
 
 
 def bridge(signal: Array, gaps: Array) -> None:

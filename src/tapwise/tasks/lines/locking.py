@@ -3,12 +3,10 @@
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.lines.smoothing import noise_weights, smooth
-
-CONVINCING = 7.0
-"""The evidence, in nats, at which a line counts as present."""
+from tapwise.tasks.lines.smoothing import CONVINCING, noise_weights, smooth, smooth_with_jumps
 
 _WIDEST_PHASE = 1.5
+_HIGHEST_DEGREE = 3
 
 
 def lock(seen: Array, orders: Array, usable: Array, widest: Array, wander: Array) -> Array:
@@ -22,9 +20,7 @@ def lock(seen: Array, orders: Array, usable: Array, widest: Array, wander: Array
     turning_weight = np.zeros(len(wander) - 1)
     for row, order, known, limit in zip(seen, orders, usable, widest, strict=True):
         weights = noise_weights(row, known)
-        level, evidence, _ = smooth(row, weights, limit)
-        if evidence < CONVINCING:
-            continue
+        level = smooth_with_jumps(row, weights, limit).level
         power = level.real**2 + level.imag**2
         # One weight for all times, or the sum of the turns would take a random walk.
         share = order**2 * weights.mean() * np.minimum(power[1:], power[:-1])
@@ -36,11 +32,28 @@ def lock(seen: Array, orders: Array, usable: Array, widest: Array, wander: Array
         return wander
     turning[1:] /= np.maximum(turning_weight, np.finfo(float).tiny)
     raw = wander + np.cumsum(turning) + miss / np.maximum(precision, np.finfo(float).tiny)
-    trend = np.linspace(raw[0], raw[-1], len(raw))
+    trend = _trend(raw, precision)
     return trend + smooth(raw - trend + 0j, precision, _WIDEST_PHASE, free=True).level.real
 
 
-def amplitude(seen: Array, usable: Array, widest: float) -> tuple[Array, float]:
-    """The amplitude of one line whose carrier is locked, and the evidence for it."""
-    level, evidence, _ = smooth(seen, noise_weights(seen, usable), widest)
-    return level, evidence
+def _trend(phase: Array, precision: Array) -> Array:
+    """The polynomial in a phase, as far as it stands out. The smoother would resist a glide."""
+    trend = np.linspace(phase[0], phase[-1], len(phase))
+    times, weights = np.linspace(-1, 1, len(phase)), precision + 1e-6 * precision.mean()
+    rest, older, term = phase - trend, np.zeros(len(phase)), np.ones(len(phase))
+    older_norm = 1.0
+    for degree in range(_HIGHEST_DEGREE + 1):  # polynomials that are orthogonal under the weights
+        weighted = weights * term
+        norm, overlap = weighted @ term, weighted @ rest
+        if not norm > 1e-12 * older_norm * (degree > 0):
+            break
+        if degree < 2 or overlap**2 > CONVINCING * norm:
+            trend += overlap / norm * term
+        centre = weighted @ (times * term) / norm
+        older, term, older_norm = term, (times - centre) * term - norm / older_norm * older, norm
+    return trend
+
+
+def amplitude(seen: Array, usable: Array, widest: float) -> Array:
+    """The amplitude of one line whose carrier is locked; zero if the line is not there."""
+    return smooth_with_jumps(seen, noise_weights(seen, usable), widest).level

@@ -7,15 +7,14 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.core.threads import run_each
 from tapwise.tasks.lines.carrier import Carrier, bridge
-from tapwise.tasks.lines.locking import CONVINCING, amplitude, lock
-from tapwise.tasks.lines.survey import MOST_HARMONICS, Sighting, folded
+from tapwise.tasks.lines.locking import amplitude, lock
+from tapwise.tasks.lines.survey import Sighting, folded, is_folded
 
 _HOP_CYCLES = 4
 _LEAST_KNOTS = 12
 _LEADING_ORDERS = 8  # lines up to this order may lead the carrier from afar
 _MOST_LEADERS = 8
 _SPARE_ORDERS = 7  # tried beyond the highest line, since locking brings out faint ones
-_FOLDED_ORDERS = 7  # harmonics up to this order are followed past the Nyquist frequency
 # Bandwidths of an amplitude, in radians a knot: 2 Hz and 0.25 Hz at 50 Hz. A line that did not
 # stand out must keep to the carrier, or a wanted tone nearby would pass for it.
 _WIDE, _NARROW = 1.0, 0.125
@@ -32,6 +31,8 @@ class Hum:
     orders: Array
     present: Array
     """``(channels, orders)``: which lines were found."""
+    sounding: Array
+    """At each knot of the carrier, whether any line is there."""
 
 
 def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
@@ -56,10 +57,11 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
         )
 
     def relock(wanted: Array, rounds: int) -> Array:
-        channel, column = np.nonzero(wanted & ~mirrored)
+        wanted = wanted & ~mirrored & ~is_folded(orders, frequency)
+        channel, column = np.nonzero(wanted)
         if not len(channel):
             return wander
-        seen = np.concatenate([part for part in demodulate(wanted & ~mirrored) if len(part)])
+        seen = np.concatenate([part for part in demodulate(wanted) if len(part)])
         clearest = np.argsort(-_clarity(seen) * orders[column])[:_MOST_LEADERS]
         seen, channel, column = seen[clearest], channel[clearest], column[clearest]
         better = wander
@@ -69,14 +71,14 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
         return better
 
     hums = [np.zeros(samples, row.dtype) for row in rows]
-    present = np.zeros(stands_out.shape, bool)
+    present, sounding = np.zeros(stands_out.shape, bool), np.zeros(usable.shape, bool)
 
     def fit(c: int) -> None:
         carrier = Carrier(steady.phase + wander, steady.hop)
         seen = carrier.demodulate(rows[c], orders)
         for k in range(len(orders)):
-            seen[k], evidence = amplitude(seen[k], usable[c], widest[c, k])
-            present[c, k] = evidence > CONVINCING
+            seen[k] = amplitude(seen[k], usable[c], widest[c, k])
+        present[c], sounding[c] = seen.any(axis=1), seen.any(axis=0)
         seen[mirrored] /= 2
         hums[c][:] = 0
         carrier.add(seen[present[c]], orders[present[c]], hums[c])
@@ -90,7 +92,9 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
                 rest = row - hum
                 bridge(rest, missing)
                 row[missing] = rest[missing] + hum[missing]
-    return Hum(hums, Carrier(steady.phase + wander, steady.hop), orders, present)
+    return Hum(
+        hums, Carrier(steady.phase + wander, steady.hop), orders, present, sounding.any(axis=0)
+    )
 
 
 _NONE = np.empty((0, 0), complex)
@@ -108,13 +112,12 @@ def _orders(sighting: Sighting) -> tuple[Array, Array]:
     """The harmonics worth trying, and which of them stood out in each channel."""
     frequency, lines = sighting.frequency, sighting.lines
     highest = np.flatnonzero(lines.any(axis=0))[-1] + 1
-    last = min(highest + highest // 2 + _SPARE_ORDERS, max(lines.shape[1], _FOLDED_ORDERS))
+    last = min(highest + highest // 2 + _SPARE_ORDERS, lines.shape[1])
     orders: list[int] = []
-    for order in range(1, min(last, MOST_HARMONICS) + 1):
+    for order in range(1, last + 1):
+        # Past the Nyquist frequency a harmonic lands among wanted sounds, so it must stand out.
         taken = folded(frequency * np.array([0, *orders]))
-        if (
-            order <= lines.shape[1]
-            or abs(taken - folded(order * frequency)).min() > _APART * frequency
-        ):
+        is_apart = abs(taken - folded(order * frequency)).min() > _APART * frequency
+        if not is_folded(order, frequency) or (is_apart and lines[:, order - 1].any()):
             orders.append(order)
-    return np.array(orders), np.pad(lines, ((0, 0), (0, _FOLDED_ORDERS)))[:, np.array(orders) - 1]
+    return np.array(orders), lines[:, np.array(orders) - 1]

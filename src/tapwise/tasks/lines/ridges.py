@@ -28,6 +28,10 @@ _SEARCH = 2  # bins either side of where a ridge is heading
 _COHERENCE = 0.4  # a frame twice as long is preferred if it raises the contrast by 2 to this power
 
 
+_ENDURANCE = 0.6  # the same for a ridge twice as long, so that a whole tone beats its pieces
+_STEEPEST = 4  # bins a frame
+
+
 class Ridge(NamedTuple):
     """A peak that lasts for several frames."""
 
@@ -72,6 +76,7 @@ def _ridges_at(signal: Array, frame: int) -> list[Ridge]:
         bins, rows = places[at : at + count], np.arange(first, first + count)
         cells = rows, bins.round().astype(int)
         merit = np.log(contrast[cells] + 1).mean() - _COHERENCE * math.log(frame)
+        merit += _ENDURANCE * math.log(count * hop)
         frequencies = bins / frame - 0.5 * is_complex
         ridges.append(Ridge(merit, frame, hop * (rows + 1), frequencies, np.median(power[cells])))
     return ridges
@@ -113,9 +118,9 @@ def _follow_all(contrast: Array, seeds: Array, margin: int) -> tuple[Array, Arra
         if taken[row, column]:
             continue
         path[row] = _peak_place(contrast[row], column)
-        last, later = _follow(contrast, taken, path, row, 1, 0.0, margin)
-        slope = (path[row] - path[min(row + 2, last)]) / max(min(2, last - row), 1)
-        first, earlier = _follow(contrast, taken, path, row, -1, slope, margin)
+        slope = _slope_at(contrast, row, path[row])
+        last, later = _follow(contrast, taken, path, row, 1, slope, margin)
+        first, earlier = _follow(contrast, taken, path, row, -1, -slope, margin)
         count = last - first + 1
         score = _worth(contrast[row, column]) + later + earlier
         if (
@@ -168,6 +173,21 @@ def _follow(
             end, best_score = m, score
         m += direction
     return end, best_score
+
+
+@part
+def _slope_at(contrast: Array, row: int, place: float) -> float:
+    """The slope, in bins a frame, of the strongest straight line through a seed."""
+    best, strongest = 0.0, 0.0
+    for halves in range(-2 * _STEEPEST, 2 * _STEEPEST + 1):
+        strength = -0.01 * abs(halves)
+        for m in range(max(row - 2, 0), min(row + 3, len(contrast))):
+            column = int(place + halves / 2 * (m - row) + 0.5)
+            if 0 <= column < contrast.shape[1]:
+                strength += math.sqrt(contrast[m, column])
+        if strength > strongest:
+            best, strongest = halves / 2, strength
+    return best
 
 
 @part

@@ -16,7 +16,13 @@ import numpy as np
 from tapwise.core.compiling import compiled, part
 from tapwise.core.signals import Array
 
+CONVINCING = 7.0
+"""The evidence, in nats, at which a line counts as present."""
+
 _BANDWIDTHS = 16
+_JUMP_REACH = 6  # values compared on either side of a jump
+_SHARP = 1.6  # their squared difference over their scatter; a steady slope gives 1.4, noise 0.04
+_MOST_SPLITS_DEEP = 12
 _FREE = 1e9  # the variance of a start that nothing is known about, over that of the noise
 # Neighbouring Hann windows correlate by 1/6, so white noise has this second difference.
 _DIFFERENCE_POWER = 6 - 8 / 6
@@ -28,7 +34,8 @@ class Smoothed(NamedTuple):
     level: Array
     evidence: float
     """The log-likelihood of the level over that of no level at all."""
-    bandwidth: float
+    cost: float
+    """The negative log-likelihood, less terms that depend on the weights alone."""
 
 
 def smooth(seen: Array, weights: Array, widest: float, *, free: bool = False) -> Smoothed:
@@ -37,8 +44,57 @@ def smooth(seen: Array, weights: Array, widest: float, *, free: bool = False) ->
     A `free` level, such as a phase, may start anywhere and at any slope.
     """
     level = np.zeros(len(seen), complex)
-    evidence, bandwidth = _smooth(seen, weights, widest, free, level)
-    return Smoothed(level, evidence, bandwidth)
+    evidence, cost = _smooth(seen, weights, widest, free, level)
+    return Smoothed(level, evidence, cost)
+
+
+def smooth_with_jumps(seen: Array, weights: Array, widest: float) -> Smoothed:
+    """Like `smooth`, for an amplitude that may jump, as when a machine is switched on.
+
+    The level is zero wherever the evidence for it is not `CONVINCING`.
+    """
+    return _split(seen, weights, widest, smooth(seen, weights, widest), _MOST_SPLITS_DEEP)
+
+
+def _split(seen: Array, weights: Array, widest: float, whole: Smoothed, depth: int) -> Smoothed:
+    """Cut at the sharpest change if that is far likelier, and go on in both parts."""
+    place = _sharpest_change(seen, weights) if depth else 0
+    if place:
+        cuts = slice(place), slice(place + 1, None)  # the window at the cut straddles it
+        parts = [smooth(seen[cut], weights[cut], widest) for cut in cuts]
+        is_better = whole.cost - sum(part.cost for part in parts) > 3 * CONVINCING
+        # With many jumps no single cut may pay, so the first few are tried regardless.
+        if is_better or depth > _MOST_SPLITS_DEEP - 2:
+            before, after = (
+                _split(seen[cut], weights[cut], widest, part, depth - 1)
+                for cut, part in zip(cuts, parts, strict=True)
+            )
+            cost = before.cost + after.cost + 3 * CONVINCING
+            if cost < whole.cost:
+                first, jump = before.level[-1], after.level[0] - before.level[-1]
+                share = np.clip(((seen[place] - first) / jump).real, 0, 1) if jump else 0
+                level = np.r_[before.level, first + share * jump, after.level]
+                return Smoothed(level, max(before.evidence, after.evidence), cost)
+    return whole if whole.evidence > CONVINCING else whole._replace(level=0 * whole.level)
+
+
+@compiled
+def _sharpest_change(seen: Array, weights: Array) -> int:
+    """Where the values before most differ from those after, if that stands out; else 0."""
+    place, greatest = 0, 0.0
+    for m in range(_JUMP_REACH, len(seen) - _JUMP_REACH):
+        before, after, scatter, least = 0j, 0j, 0.0, np.inf
+        for k in range(1, _JUMP_REACH + 1):
+            before += seen[m - k] / _JUMP_REACH
+            after += seen[m + k] / _JUMP_REACH
+            least = min(least, weights[m - k], weights[m + k])
+        for k in range(1, _JUMP_REACH + 1):
+            scatter += _power(seen[m - k] - before) + _power(seen[m + k] - after)
+        if least > 0 and scatter > 0:
+            contrast = _power(after - before) / scatter
+            if contrast > greatest:
+                place, greatest = m, contrast
+    return place if greatest > _SHARP else 0
 
 
 def noise_weights(seen: Array, usable: Array) -> Array:
@@ -105,7 +161,7 @@ def _smooth(
         if cost < least:
             best, least = j, cost
     _two_passes(seen, weights, level_variance, slope_variances[best], drives[best], level)
-    return count * math.log(energy) - least, bandwidths[best]
+    return count * math.log(energy) - least, least - count * math.log(count)
 
 
 @compiled

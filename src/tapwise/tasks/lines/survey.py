@@ -19,6 +19,8 @@ _CANDIDATES = 161
 _FALSE_ALARM = 1e-5
 _DYNAMIC_RANGE = 1e-13
 _LOWEST_BIN = 3
+_FOLDED_ORDERS = 7  # harmonics up to this order are sought past the Nyquist frequency
+_SHARP = 4.0  # there, a line must be this far above the bins two away
 
 
 @dataclass
@@ -37,6 +39,11 @@ def folded(frequency: Array | float) -> Array:
     return np.abs(frequency - np.round(frequency))
 
 
+def is_folded(orders: Array | int, frequency: float) -> Array:
+    """Whether harmonics after the first lie clearly past the Nyquist frequency."""
+    return np.asarray(orders) > max(1, 0.5 / frequency * (1 + _TOLERANCE / 4))
+
+
 def survey(rows: list[Array], nominals: list[float]) -> list[Sighting]:
     """Look for lines near the multiples of each nominal frequency, in channels with no gaps."""
     frame = min(len(rows[0]), scipy.fft.next_fast_len(round(_FRAME_CYCLES / min(nominals)), True))
@@ -46,7 +53,7 @@ def survey(rows: list[Array], nominals: list[float]) -> list[Sighting]:
 
 
 def _contrast(row: Array, frame: int, highest: float, channels: int) -> Array:
-    """The mean over frames of each bin's power over its neighbours'. Above 1, chance is unlikely."""
+    """Each bin's power over its neighbours', averaged over frames. Chance stays below 1."""
     count = min(_MOST_FRAMES, 2 * len(row) // frame - 1)
     starts = np.linspace(0, len(row) - frame, count).astype(int)
     frames = np.array([row[start : start + frame] for start in starts], float)
@@ -75,14 +82,15 @@ def _running_median(rows: Array) -> Array:
 
 
 def _sight(contrast: Array, frame: int, nominal: float) -> Sighting:
-    orders = np.arange(1, np.clip(int(0.5 / nominal * (1 + _TOLERANCE / 4)), 1, MOST_HARMONICS) + 1)
+    orders = np.arange(1, np.clip(int(0.5 / nominal) + 1, _FOLDED_ORDERS, MOST_HARMONICS) + 1)
+    beyond_nyquist = is_folded(orders, nominal)
     candidates = nominal * (1 + _TOLERANCE * np.linspace(-1, 1, _CANDIDATES))
     places = folded(np.outer(candidates, orders)) * frame
     bins = np.arange(contrast.shape[1])
     contrast = contrast * (bins >= _LOWEST_BIN)
     # High harmonics count for less: any tone is near a high multiple of some candidate.
     strength = np.log(np.maximum(contrast, 1)).sum(axis=0)
-    scores = np.interp(places, bins, strength) @ (1 / orders)
+    scores = np.interp(places, bins, strength) @ (~beyond_nyquist / orders)
     best = np.argmax(scores - 1e-9 * abs(candidates / nominal - 1))
 
     nearest = np.minimum(places[best].round().astype(int), bins[-1])
@@ -91,5 +99,7 @@ def _sight(contrast: Array, frame: int, nominal: float) -> Sighting:
     beyond = np.maximum(padded[:, nearest], padded[:, nearest + 4])
     # The skirt of a tone that lies beside the harmonic is no line.
     lines = (near > 1) & (contrast[:, nearest] > near / 8) & (near > beyond)
-    at_limit = best in (0, _CANDIDATES - 1)
-    return Sighting(float(candidates[best]), lines & (not at_limit), float(scores[best]))
+    lines &= ~beyond_nyquist | (near > _SHARP * beyond)
+    lines &= best not in (0, _CANDIDATES - 1) and lines[:, ~beyond_nyquist].any()
+    likelihood = np.exp(-2 * ((candidates[best] / nominal - 1) / _TOLERANCE) ** 2)
+    return Sighting(float(candidates[best]), lines, float(scores[best] * likelihood))

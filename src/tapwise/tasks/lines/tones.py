@@ -6,7 +6,7 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.tasks.lines.carrier import Carrier, bridge
-from tapwise.tasks.lines.locking import CONVINCING, amplitude, lock
+from tapwise.tasks.lines.locking import amplitude, lock
 from tapwise.tasks.lines.ridges import Ridge, find_ridges
 
 _FIRST = np.array([1])
@@ -14,6 +14,7 @@ _KNOTS_A_FRAME = 4
 _LEAST_HOP = 8
 _WIDEST = 1.0
 _MOST_ROUNDS = 4
+_MOST_GROWTHS = 6
 _STILL_THERE = 0.4  # of a ridge's power: with less left, an earlier tone has taken it
 _WORTH_A_ROUND = 1e-3  # of the energy that is left
 
@@ -47,7 +48,7 @@ class Tone:
         self.carrier.add(sign * self.amplitude[np.newaxis], _FIRST, signal[self.start : self.stop])
 
     def spanning(self, start: int, stop: int) -> "Tone":
-        """The tone cut or continued to other ends, steady beyond those that it has."""
+        """The tone cut or continued to other ends, gliding on beyond those that it has."""
         times = start + self.hop * np.arange(-(-(stop - start) // self.hop) + 1)
         own, speed = self.times, 2 * np.pi * self.frequency
         nearest = np.clip(np.round((times - self.start) / self.hop).astype(int), 0, len(own) - 1)
@@ -85,13 +86,21 @@ def _from_ridge(ridge: Ridge, residual: Array, gaps: Array) -> Tone | None:
         int(ridge.times[end]) + side * ridge.frame // 2 for end, side in ((0, -1), (-1, 1))
     )
     times = np.arange(start, stop + 1, hop)
-    frequencies = np.interp(times, ridge.times, ridge.frequencies)
+    course = np.pad(ridge.frequencies, 1, "reflect", reflect_type="odd")
+    frequencies = np.interp(times, np.r_[start, ridge.times, stop], course)
     phase = np.pi * hop * np.cumsum(np.r_[0, frequencies[1:] + frequencies[:-1]])
     seen = Carrier(phase, hop).demodulate(residual[start:stop], _FIRST)
     if np.median(abs(seen[0, 1:-1])) ** 2 < _STILL_THERE * ridge.power:
         return None
     tone = _fitted(Tone(start, stop, hop, phase, seen[0]), residual, gaps, rounds=2)
-    return tone and _fitted(_with_best_ends(tone, residual), residual, gaps)
+    for _ in range(_MOST_GROWTHS):
+        if tone is None:
+            break
+        length = tone.stop - tone.start
+        tone = _fitted(_with_best_ends(tone, residual), residual, gaps)
+        if tone and tone.stop - tone.start < length + hop:
+            break
+    return tone
 
 
 def _refitted(tone: Tone, residual: Array, gaps: Array) -> Tone | None:
@@ -113,8 +122,8 @@ def _fitted(tone: Tone, signal: Array, gaps: Array, rounds: int = 1) -> Tone | N
         seen = Carrier(phase, tone.hop).demodulate(piece, _FIRST)
         phase = lock(seen, _FIRST, usable[np.newaxis], np.array([_WIDEST]), phase)
     seen = Carrier(phase, tone.hop).demodulate(piece, _FIRST)
-    level, evidence = amplitude(seen[0], usable, _WIDEST)
-    return Tone(tone.start, tone.stop, tone.hop, phase, level) if evidence > CONVINCING else None
+    level = amplitude(seen[0], usable, _WIDEST)
+    return Tone(tone.start, tone.stop, tone.hop, phase, level) if level.any() else None
 
 
 def _with_best_ends(tone: Tone, signal: Array) -> Tone:
