@@ -1,7 +1,6 @@
-"""AutoFilter: its state, and how the Filter contract maps onto its loop."""
+"""AutoFilter: how the Filter contract maps onto its loop."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,25 +10,48 @@ from tapwise.core import signals
 from tapwise.core.filter import NO_TRACE
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
-from tapwise.linear.auto import channels as balance
-from tapwise.linear.auto import loop
+from tapwise.linear.auto import decorrelation, loop
+from tapwise.linear.auto.state import MAX_TAPS, State, new_state, segment_edges
 from tapwise.linear.base import LinearFilter
 
-MAX_TAPS = 2**16
+# A reference of less energy is silence: dividing by it could overflow.
+_FAINTEST = {"f": 1e-29, "F": 1e-29, "d": 1e-140, "D": 1e-140}
+_NEVER = -1
 
 
-@dataclass
-class _State:
-    weights: Array  # (age, learner, weight)
-    covariance: Array  # of the second-order learner
-    control: Array  # one record of `loop.control_type`
-    channel_levels: Array
-    decorrelator: Array
-    refresh_at: int
+class AutoFilter(LinearFilter[State]):
+    """A linear filter that picks its own length, step and outlier scale, in any units.
 
+    Use it when you would rather not tune. Three robust Kalman-like learners run side by side:
+    a fast one that never stops adapting, a slow one that keeps refining and is restarted from
+    the fast one when the system changes, and a second-order one on the first 32 taps, for
+    strongly coloured references. Each learner ``m``, cut at each of the lengths 0, 2, 4, 8, 12,
+    16, 24, ..., is an expert with the output ``y[m, i]``, and the filter is their mixture::
 
-class AutoFilter(LinearFilter[_State]):
-    """A linear filter that picks its own length, step and outlier scale, in any units."""
+        output = Σ belief[m, i] · y[m, i]
+        belief[m, i] ∝ belief[m, i] · (0.003 + (1 + |d − y[m, i]|² / (3 noise²))⁻²)
+
+    This makes the length test of `FTMCC` at all lengths at once. Time for a sample grows with
+    the length found, and memory is nine weights for each tap of each channel.
+
+    Parameters
+    ----------
+    max_taps
+        The longest response to look for, bulk delay included.
+    initial
+        Weights to start from, of any length up to `max_taps`.
+
+    Examples
+    --------
+    >>> import numpy as np, tapwise as tw
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.standard_normal(4000)
+    >>> d = np.convolve(x, [0.5, -0.3, 0.2, 0.1])[:4000] + 0.01 * rng.standard_cauchy(4000)
+    >>> f = tw.AutoFilter()
+    >>> run = f.adapt(x, d)
+    >>> f.length, f.weights.round(2)
+    (4, array([ 0.5, -0.3,  0.2,  0.1]))
+    """
 
     self_tuning = True
     _traced: ClassVar[Mapping[str, type]] = {"length": int, "noise": float}
@@ -37,13 +59,14 @@ class AutoFilter(LinearFilter[_State]):
 
     def __init__(self, max_taps: int = 4096, *, initial: ArrayLike | None = None) -> None:
         self.max_taps = whole("max_taps", max_taps, most=MAX_TAPS)
-        super().__init__(self.max_taps, initial=initial, span=max(self.max_taps, balance.WINDOW))
-        self._edges = loop.segment_edges(self.max_taps)
+        span = max(self.max_taps, decorrelation.WINDOW)
+        super().__init__(self.max_taps, initial=initial, span=span)
+        self._edges = segment_edges(self.max_taps)
 
     @property
     def noise(self) -> Any:
-        """The typical size of the error, which outliers do not move; one for each output."""
-        levels = [np.sqrt(state.control["noise"][0]) for state in self._states]
+        """The usual size of the latest errors, which outliers do not move; one for each output."""
+        levels = [float(np.sqrt(state.control["noise"][0])) for state in self._states]
         return self._per_output(levels) if levels else 0.0
 
     def _checked_initial(self, initial: ArrayLike) -> Array:
@@ -56,74 +79,86 @@ class AutoFilter(LinearFilter[_State]):
             )
         return weights
 
-    def _new_state(self, channels: int, dtype: np.dtype[Any]) -> _State:
-        double = np.result_type(dtype, np.float64)
-        control = loop.new_control(self._edges, channels, double)
-        head = self._edges[control["active"][0, loop.EXACT]] * channels
-        return _State(
-            weights=np.zeros((loop.AGES, loop.LEARNERS, self.max_taps * channels), dtype),
-            covariance=np.zeros((head, head), double),
-            control=control,
-            channel_levels=np.zeros(channels),
-            decorrelator=np.eye(channels, dtype=double),
-            refresh_at=0,
-        )
+    def _new_state(self, channels: int, dtype: np.dtype[Any]) -> State:
+        return new_state(self._edges, channels, dtype)
 
-    def _plant(self, state: _State, weights: Array) -> None:
-        state.weights[:, : loop.EXACT, : len(weights)] = weights
-        segments = np.searchsorted(self._edges, len(weights) // self._channels)
+    def _plant(self, state: State, weights: Array) -> None:
+        state.weights[:, [loop.FAST, loop.SLOW], : len(weights)] = weights
+        head = weights[: len(state.covariance)]
+        state.weights[:, loop.HEAD, : len(head)] = head
         control = state.control[0]
+        control["length"] = np.searchsorted(self._edges, len(weights) // self._channels)
         control["belief"] = 0
-        control["belief"][loop.SLOW, segments] = 1
-        control["length"] = segments
+        control["belief"][loop.SLOW, control["length"]] = 1
 
-    def _check_state(self, state: _State) -> None:
+    def _check_state(self, state: State) -> None:
         control = state.control[0]
-        counts = np.array([*control["active"], control["length"]])
-        head = self._edges[np.clip(control["active"][loop.EXACT], 0, len(self._edges) - 1)]
-        fits = counts.min() >= 0 and counts.max() < len(self._edges)
-        if not fits or head * self._channels != len(state.covariance):
+        fast, slow, head = control["reach"]
+        segments = len(self._edges) - 1
+        if not (
+            1 <= slow <= fast <= segments
+            and 0 <= control["length"] <= segments
+            and 0 <= control["leader"] < loop.LEARNERS
+            and 0 <= head <= segments
+            and self._edges[head] * self._channels == len(state.covariance)
+        ):
             raise ValueError("its lengths do not fit max_taps")
 
-    def _flat_weights(self, state: _State) -> Array:
+    def _flat_weights(self, state: State) -> Array:
         control = state.control[0]
-        length = control["length"]
+        length = max(control["length"], 1)
         # A segment counts in every expert that reaches past it.
         shares = control["belief"][:, ::-1].cumsum(axis=1)[:, ::-1][:, 1 : length + 1]
         shares = shares.repeat(np.diff(self._edges[: length + 1]) * self._channels, axis=1)
         mixed = (shares * state.weights[loop.NOW, :, : shares.shape[1]]).sum(axis=0)
         return mixed.astype(state.weights.dtype)
 
-    def _predict(self, state: _State, line: Array, output: Array) -> None:
-        if line is self._line:  # a pushed sample gets the guard against level jumps, too
+    def _predict(self, state: State, line: Array, output: Array) -> None:
+        if line is self._line:  # a pushed sample is guarded against a jump in level, as in adapt
             self._learn(state, line, np.full_like(output, np.nan), output, NO_TRACE)
         else:
             super()._predict(state, line, output)
 
-    def _learn(self, state: _State, line: Array, d: Array, output: Array, trace: Array) -> None:
-        channels, done = self._channels, 0
+    def _learn(self, state: State, line: Array, d: Array, output: Array, trace: Array) -> None:
+        if self._channels == 1:
+            self._run_loop(state, line, line, d, output, trace, _NEVER)
+            return
+        rows, done = line.reshape(-1, self._channels), 0
         while done < len(d):
-            stop, even = len(d), line
-            if channels > 1:
-                learned = int(state.control["learned"][0])
-                rows = line.reshape(-1, channels)
-                if learned >= state.refresh_at and not np.isnan(d[done]):
-                    recent = rows[len(d) - 1 - done :][: self._span]
-                    state.decorrelator[:] = balance.decorrelator(recent, state.channel_levels)
-                    state.refresh_at = balance.next_refresh(learned)
-                stop = min(len(d), done + max(1, state.refresh_at - learned))
-                rows = rows[len(d) - stop : len(d) - done + self.max_taps]
-                even = (rows @ state.decorrelator).astype(line.dtype, copy=False).ravel()
-            loop.run(
-                state.control,
-                state.weights,
-                state.covariance,
-                self._edges,
-                state.decorrelator,
-                line[(len(d) - stop) * channels :],
-                even,
-                d[done:stop],
-                output[done:stop],
-                trace[done:stop],
+            refresh_at = decorrelation.next_refresh(int(state.control["learned"][0]))
+            piece = slice(done, min(len(d), done + decorrelation.PERIOD))
+            seen = rows[len(d) - piece.stop : len(d) - done + self.max_taps]
+            even = seen @ state.decorrelator.astype(line.dtype)
+            done += self._run_loop(
+                state, seen.ravel(), even.ravel(), d[piece], output[piece], trace[piece], refresh_at
             )
-            done = stop
+            if state.control["learned"][0] == refresh_at:
+                recent = rows[len(d) - done :][: self._span]
+                state.decorrelator[:] = decorrelation.decorrelator(recent, state.channel_levels)
+
+    def _run_loop(
+        self,
+        state: State,
+        line: Array,
+        even_line: Array,
+        d: Array,
+        output: Array,
+        trace: Array,
+        pause_at: int,
+    ) -> int:
+        return loop.run(
+            state.control,
+            state.weights,
+            state.covariance,
+            state.decorrelator,
+            self._edges * self._channels,
+            line,
+            even_line,
+            d,
+            output,
+            trace,
+            np.empty(1, loop.workspace(state.covariance.dtype, len(state.covariance))),
+            np.empty(state.weights.shape[2], line.dtype),
+            _FAINTEST[line.dtype.char],
+            pause_at,
+        )

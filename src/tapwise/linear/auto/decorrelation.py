@@ -7,13 +7,14 @@ from tapwise.core.signals import Array
 WINDOW = 512
 """The least number of samples that the delay line keeps for `decorrelator`."""
 
+PERIOD = 2048
 LOUD_QUANTILE = 0.9  # a channel's level is one that a few spikes cannot move
 LOADING = 0.01  # no combination of channels is boosted by more than about the inverse of this
 
 
 def next_refresh(learned: int) -> int:
-    """The count of learned samples at which the decorrelator is next computed."""
-    return min(2 * learned + 1, learned + 2048)
+    """The next count of learned samples at which to compute it: 1, 2, 4, ..., then each PERIOD."""
+    return min(1 << learned.bit_length(), (learned // PERIOD + 1) * PERIOD)
 
 
 def decorrelator(recent: Array, levels: Array) -> Array:
