@@ -1,6 +1,5 @@
 """A fitted real function, cut down to what is needed to evaluate it many times over."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +8,7 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.kernel.auto import ring
 from tapwise.kernel.auto.regression import Samples, fit
+from tapwise.kernel.auto.search import round_metric
 from tapwise.kernel.auto.state import FRESH, LONG, MEAN, SPREAD, STEADY, Model, State
 
 
@@ -48,7 +48,7 @@ class Curve:
         inputs = np.ascontiguousarray(((rows - origin) * gain).T)
         scaled = (targets[np.newaxis] - level) / (spread or 1)
         samples = Samples.of(inputs, scaled, np.ones(len(rows)), varying)
-        metric = np.eye(len(gain))[varying] * (reach / math.sqrt(max(varying.sum(), 1)))
+        metric = round_metric(varying, reach)
         best = fit(samples, metric, budget)
         return cls._of(best.model, spread * best.weights[0], level, origin, gain)
 

@@ -6,13 +6,18 @@ points, so a small Gaussian process on the neighbours' residuals recovers much o
 Numba's disk cache overlooks edits here: delete the ``*.nbi`` files of `stream` after one.
 """
 
+import math
+
 import numpy as np
 
 from tapwise.core.compiling import part
 from tapwise.core.signals import Array
+from tapwise.kernel.algebra import squared
+from tapwise.kernel.auto.state import REVIEW_GAP, WINDOW
 from tapwise.kernel.gaussian import gaussians
 
-NEIGHBOURS = 16
+NEIGHBOURS = 12
+PAIRS = NEIGHBOURS * (NEIGHBOURS + 3) // 2
 RATE = 0.15
 """The local kernel is ``exp(−RATE · distance² / the neighbours' mean distance²)``."""
 AGREEING = 4
@@ -26,37 +31,51 @@ def find_nearest(
     """Put the slots closest to `u` in `nearest`, in order, given `count` ≥ ``len(nearest)``."""
     for j in range(count):
         distances[j] = 0.0
-    for k in range(len(rows)):
+    for k in range(0, len(rows), 2):  # two at a time halves the passes over `distances`
+        other = min(k + 1, len(rows) - 1)
         entry, scale = u[k], gain[k]
-        for j in range(count if scale else 0):
+        other_entry, other_scale = u[other], gain[other] * (other > k)
+        for j in range(count):
             gap = (rows[k, j] - entry) * scale
-            distances[j] += gap * gap
+            other_gap = (rows[other, j] - other_entry) * other_scale
+            distances[j] += gap * gap + other_gap * other_gap
 
     # If each of so many stretches has a sample within a bound, the nearest all lie within it.
     wanted, stretch, bound = len(nearest), count // len(nearest), 0
-    order = distances.view(np.int64)  # which sorts as the distances do, and vectorizes
     for first in range(wanted):
-        piece, least = order[first * stretch :], order[first * stretch]
+        piece = distances[first * stretch :]
+        least = _order(piece[0])
         for j in range(stretch):
-            least = min(least, piece[j])
+            least = min(least, _order(piece[j]))
         bound = max(bound, least)
     found = 0
     for j in range(count):
-        if order[j] <= bound:
+        if _order(distances[j]) <= bound:
             place = min(found, wanted - 1)
-            while place > 0 and order[nearest[place - 1]] > order[j]:
+            while place > 0 and distances[nearest[place - 1]] > distances[j]:
                 nearest[place] = nearest[place - 1]
                 place -= 1
             nearest[place] = j
             found += 1
             if found >= wanted:
-                bound = order[nearest[wanted - 1]] - 1
+                bound = _order(distances[nearest[wanted - 1]]) - 1
+
+
+@part
+def put_recent_last(nearest: Array, stored: int) -> int:
+    """Move the slots stored since about the last review to the end, and count the others."""
+    older = 0
+    for a in range(NEIGHBOURS):
+        if (stored - 1 - nearest[a]) % WINDOW >= REVIEW_GAP:
+            nearest[older], nearest[a] = nearest[a], nearest[older]
+            older += 1
+    return older
 
 
 @part
 def local_kernels(rows: Array, gain: Array, distances: Array, nearest: Array, gram: Array) -> None:
-    """Fill the flat `gram` with the kernels among the neighbours, then from the regressor."""
-    last, total = NEIGHBOURS * NEIGHBOURS, 0.0
+    """Fill `gram` with the lower triangle of the kernels among neighbours, then the regressor."""
+    last, total = PAIRS - NEIGHBOURS, 0.0
     for i in range(last):
         gram[i] = 0.0
     for k in range(len(rows)):
@@ -64,36 +83,47 @@ def local_kernels(rows: Array, gain: Array, distances: Array, nearest: Array, gr
             gram[last + a] = (rows[k, nearest[a]] - rows[k, nearest[0]]) * gain[k]
         for a in range(NEIGHBOURS):
             entry = gram[last + a]
-            for b in range(NEIGHBOURS):
+            for b in range(a):
                 gap = gram[last + b] - entry
-                gram[a * NEIGHBOURS + b] += gap * gap
+                gram[a * (a + 1) // 2 + b] += gap * gap
     for a in range(NEIGHBOURS):
         gram[last + a] = distances[nearest[a]]
         total += distances[nearest[a]]
-    gaussians(gram, last + NEIGHBOURS, RATE * NEIGHBOURS / max(total, 1e-30), gram)
+    gaussians(gram, len(gram), RATE * NEIGHBOURS / max(total, 1e-30), gram)
 
 
 @part
 def interpolate(
-    residuals: Array, nearest: Array, gram: Array, noise: float, doubts: Array, work: Array
-) -> complex:
-    """``kᵀ (K + noise + doubts)⁻¹ r`` for the neighbours' residuals r, by elimination."""
-    for a in range(NEIGHBOURS + 1):
-        for b in range(NEIGHBOURS):
-            work[a, b] = gram[a * NEIGHBOURS + b]
+    residuals: Array,
+    trust: Array,
+    nearest: Array,
+    older: int,
+    gram: Array,
+    noise: float,
+    work: Array,
+) -> tuple[complex, complex]:
+    """``kᵀ (K + noise)⁻¹ r`` for the residuals r of all the neighbours, and of the first `older`.
+
+    Both come from one Cholesky factor, which `work` holds with ``k`` and ``r`` as further rows.
+    """
     kernel, real, imag = NEIGHBOURS, NEIGHBOURS + 1, NEIGHBOURS + 2
-    for a in range(NEIGHBOURS):
-        work[a, a] += noise + doubts[a]
-        work[real, a], work[imag, a] = residuals[nearest[a]].real, residuals[nearest[a]].imag
-    total = 0j
+    total = of_older = 0j
     for j in range(NEIGHBOURS):
-        inverse = 1 / work[j, j]
-        total += work[kernel, j] * inverse * complex(work[real, j], work[imag, j])
-        for a in range(j + 1, NEIGHBOURS + 3):
-            share = work[a, j] * inverse
-            for b in range(NEIGHBOURS):
-                work[a, b] -= share * work[j, b]
-    return total
+        for a in range(j, NEIGHBOURS + 1):
+            work[a, j] = gram[a * (a + 1) // 2 + j]
+        work[j, j] += noise + (1 / trust[nearest[j]] - 1)
+        work[real, j], work[imag, j] = residuals[nearest[j]].real, residuals[nearest[j]].imag
+        scale = 1.0
+        for a in range(j, NEIGHBOURS + 3):
+            value = work[a, j]
+            for b in range(j):
+                value -= work[a, b] * work[j, b]
+            if a == j:
+                scale = 1 / math.sqrt(value)
+            work[a, j] = value * scale
+        total += work[kernel, j] * complex(work[real, j], work[imag, j])
+        of_older = total if j < older else of_older
+    return total, of_older
 
 
 @part
@@ -101,15 +131,15 @@ def usual_miss(residuals: Array, nearest: Array) -> float:
     """The squared residual that `AGREEING` of the neighbours reach."""
     usual = 0.0
     for slot in nearest:
-        miss, reaching = power(residuals[slot]), 0
+        miss, reaching = squared(residuals[slot]), 0
         for other in nearest:
-            reaching += power(residuals[other]) >= miss
+            reaching += squared(residuals[other]) >= miss
         if reaching >= AGREEING:
             usual = max(usual, miss)
     return usual
 
 
 @part
-def power(value: complex) -> float:
-    """``|value|²``."""
-    return value.real * value.real + value.imag * value.imag
+def _order(distance: float) -> int:
+    """The bits of a distance, which sort as it does, in loops that vectorize."""
+    return np.float64(distance).view(np.int64)  # type: ignore[return-value]

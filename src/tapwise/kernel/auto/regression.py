@@ -8,11 +8,15 @@ import numpy as np
 
 from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
+from tapwise.kernel.algebra import padded
 from tapwise.kernel.auto.state import Model
 from tapwise.kernel.gaussian import gaussians, squared_distances
 
 RIDGES = np.logspace(-11, 2, 14)
 NEARBY = np.logspace(-1.5, 1.5, 7)
+LEAST_YOUNG_RIDGE = 1e-7
+"""With few samples a feature, leaving one out cannot judge a smaller ridge."""
+TIE = 1.001
 FAINTEST_INPUT = 1e-4
 """Directions of the inputs with less variance than this are not raised to full size."""
 CANDIDATES = 512
@@ -67,8 +71,10 @@ class Fit:
     ridge: float
 
 
-def fit(samples: Samples, metric: Array, budget: int, near: float | None = None) -> Fit:
-    """Fit with at most `budget` centres, and a ridge that is `near` a given one."""
+def fit(
+    samples: Samples, metric: Array, budget: int, near: float | None = None, least: float = 0.0
+) -> Fit:
+    """Fit with at most `budget` centres. The ridge is sought from `least` up, `near` a guess."""
     width, count = samples.inputs.shape
     points = metric @ samples.inputs
     centres, factor = _choose_centres(points, budget, samples.need)
@@ -100,20 +106,29 @@ def fit(samples: Samples, metric: Array, budget: int, near: float | None = None)
         return misses / (slack * slack), slack
 
     # A survey by decades, unless a kindred fit has shown where to look; then a closer look.
+    least = max(least, RIDGES[0] if count > 2 * len(values) else LEAST_YOUNG_RIDGE)
     if near is None:
-        near = RIDGES[np.argmin(leave_one_out(RIDGES)[0].sum(axis=1))]
-    ridges = (near * NEARBY).clip(RIDGES[0], RIDGES[-1])
+        survey = RIDGES.clip(least)
+        near = survey[_best_ridge(leave_one_out(survey)[0].sum(axis=1))]
+    ridges = (near * NEARBY).clip(least, RIDGES[-1])
     misses, slack = leave_one_out(ridges)
     errors = misses.mean(axis=1)
-    best = int(np.argmin(errors))
+    best = _best_ridge(errors)
 
-    strengths = values + ridges[best]
-    scale = 1 / np.sqrt(strengths)
-    model = Model(metric, centres, (scale[:, np.newaxis] * vectors) @ prior)
-    weights = projections * scale
-    return Fit(
-        model, weights, strengths, raw, misses[best], slack[best], errors[best], ridges[best]
-    )
+    # Features that are always 0 fill the last cache line, which speeds the Kalman steps.
+    size, ridge = len(values), float(ridges[best])
+    strengths, weights = np.zeros(padded(size)), np.zeros((len(targets), padded(size)))
+    model = Model(metric, centres, np.zeros((padded(size), len(raw))))
+    strengths[:size] = values + ridge
+    scale = 1 / np.sqrt(strengths[:size])
+    weights[:, :size] = projections * scale
+    model.transform[:size] = (scale[:, np.newaxis] * vectors) @ prior
+    return Fit(model, weights, strengths, raw, misses[best], slack[best], errors[best], ridge)
+
+
+def _best_ridge(errors: Array) -> int:
+    """The largest of the ridges that tie for the least error, so that rounding does not decide."""
+    return int(np.flatnonzero(errors <= TIE * errors.min())[-1])
 
 
 def slopes(fitted: Fit) -> Array:

@@ -4,14 +4,17 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.kernel.auto import stream
+from tapwise.kernel.auto.judging import LEAST_TRUST, OUTLIER, POWER_CLIP
 from tapwise.kernel.auto.regression import Fit, Samples
-from tapwise.kernel.auto.state import MEAN, POWER, SPREAD, STORED, WINDOW, State
+from tapwise.kernel.auto.state import MEAN, POWER, REVIEW_GAP, SPREAD, STORED, WINDOW, State
 
 ENOUGH_TO_COMPARE = 24
 USUAL = 0.75
 """The quantile of the squared misses that counts as usual."""
 HINDSIGHT_OUTLIER = 100.0
 """A squared miss of this many times the usual marks an outlier."""
+MOVED = 6.0
+"""A regressor this many deviations off is far outside."""
 ROUNDING = 1e-12
 """Squared misses below this, in units of the targets' spread, are not told apart."""
 
@@ -42,6 +45,14 @@ def standardize(state: State) -> None:
         state.levels[SPREAD] = spread
 
 
+def has_moved(state: State) -> bool:
+    """Whether the newest regressors lie far outside those that set the standardization."""
+    rows = state.rows.take(newest(state, REVIEW_GAP), axis=1)
+    sizes = np.abs(rows - state.origin[:, np.newaxis]) * state.gain[:, np.newaxis]
+    has_woken = ((np.ptp(rows, axis=1) > 1e-9 * np.abs(state.origin)) & (state.gain == 0)).any()
+    return bool(has_woken or np.mean(sizes.max(axis=0) > MOVED) > 1 / 4)
+
+
 def samples(state: State, slots: Array) -> Samples:
     """The samples in these slots, standardized."""
     inputs = state.rows.take(slots, axis=1) - state.origin[:, np.newaxis]
@@ -64,11 +75,9 @@ def weigh_in_hindsight(state: State, best: Fit) -> None:
     suspects, misses = slots[wide], misses[wide]
     tolerances = np.maximum(HINDSIGHT_OUTLIER * usual, stream.local_tolerances(state, suspects))
     state.trust[slots] = 1.0
-    state.trust[suspects] = (tolerances / misses).clip(max=1) * (stream.OUTLIER / misses).clip(
-        max=1
-    )
-    state.trust[suspects] += stream.LEAST_TRUST
-    state.levels[POWER] = min(state.levels[POWER].real, stream.POWER_CLIP * usual)
+    state.trust[suspects] = (tolerances / misses).clip(max=1) * (OUTLIER / misses).clip(max=1)
+    state.trust[suspects] += LEAST_TRUST
+    state.levels[POWER] = min(state.levels[POWER].real, POWER_CLIP * usual)
 
 
 def moments(rows: Array, shares: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The search for a kernel: a step in width and a step in shape at each fit."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -13,9 +14,13 @@ FIRST_REACH, LEAST_REACH, MOST_REACH = 0.5, 1 / 24, 8.0
 STEPS = (math.sqrt(2), 1 / math.sqrt(2))
 LEAP, LEAP_REACH, LEAP_BACK = 0.0, 1.2, 0.25
 """Very wide kernels all act as polynomials, a plateau that only a leap enters or leaves."""
-WIDE_MOVES = (*STEPS, LEAP)
+WIDE_MOVES = (1 / 1.6, 1.6, LEAP)
 BETTER, MUCH_BETTER = 0.999, 0.98
 """A step, or a leap, must bring the error down to this share."""
+BETTER_TURNED = 0.9
+"""A shape that mixes the inputs has so much freedom that it must do better still."""
+WORTH_PURSUING, MOST_ROUNDS, ENOUGH_TO_PURSUE = 0.9, 4, 150
+"""A change that brings the error down to this share is repeated, given so many samples."""
 LEAST_AXIS = 1e-3
 """No direction is given less than this share of the largest one's squared scale."""
 
@@ -24,7 +29,22 @@ def starting_metric(metric: Array, varying: Array) -> Array:
     """`metric`, or a round one if it was made for other entries than the `varying` ones."""
     if np.array_equal(metric.any(axis=0), varying):
         return metric
-    return np.eye(len(varying))[varying] * (FIRST_REACH / math.sqrt(max(varying.sum(), 1)))
+    return round_metric(varying, FIRST_REACH)
+
+
+def round_metric(varying: Array, reach: float) -> Array:
+    """A metric that treats the `varying` standardized inputs alike."""
+    return np.eye(len(varying))[varying] * (reach / math.sqrt(max(varying.sum(), 1)))
+
+
+def improve(best: Fit, samples: Samples, budget: int, search: Search) -> Fit:
+    """Try a change of width and one of shape, and go on with each while it gains much."""
+    for attempt in (partial(try_width, moves=WIDE_MOVES), try_shape):
+        for _ in range(MOST_ROUNDS if len(samples.trust) >= ENOUGH_TO_PURSUE else 1):
+            before, best = best.error, attempt(best, samples, budget, search)
+            if not best.error < WORTH_PURSUING * before:
+                break
+    return best
 
 
 def try_width(
@@ -34,15 +54,16 @@ def try_width(
     metric, move = best.model.metric, moves[search.move % len(moves)]
     if not (reach := _reach(metric, samples)) > 0:
         return best
-    if move == LEAP:
-        move = LEAP_REACH / reach if reach < LEAP_REACH / 2 else LEAP_BACK
-        winner = _contest(best, fit(samples, move * metric, budget), MUCH_BETTER)
+    if leaps := move == LEAP:
+        is_wide = reach < LEAP_REACH / 2
+        far = round_metric(metric.any(axis=0), LEAP_REACH) if is_wide else LEAP_BACK * metric
+        winner = _contest(best, fit(samples, far, budget), MUCH_BETTER)
     # A kernel that new samples have put out of range may only step back towards it.
     elif min(LEAST_REACH, reach) < move * reach < max(MOST_REACH, reach):
         winner = _contest(best, fit(samples, move * metric, budget, best.ridge), BETTER)
     else:
         winner = best
-    search.move += winner is best
+    search.move += winner is best or leaps
     return winner
 
 
@@ -64,7 +85,8 @@ def try_shape(best: Fit, samples: Samples, budget: int, search: Search) -> Fit:
     halfway = root @ _power(inverse @ (bend / bend.trace()) @ inverse, 0.5) @ root
     shaped = _power(halfway, 0.5, LEAST_AXIS) @ varying
     shaped *= _reach(metric, samples) / _reach(shaped, samples)
-    winner = _contest(best, fit(samples, shaped, budget, best.ridge), BETTER)
+    margin = BETTER_TURNED if search.turning else BETTER
+    winner = _contest(best, fit(samples, shaped, budget, best.ridge), margin)
     search.turning ^= winner is best
     return winner
 

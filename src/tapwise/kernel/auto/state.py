@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tapwise.core.signals import Array
+from tapwise.kernel.algebra import padded
 
 WINDOW = 2048
 """How many past samples are kept."""
@@ -46,7 +47,7 @@ LOCAL_NOISES = (0.003, 0.1)
 
 # Places in `State.counts` and `State.levels`, which the compiled loop changes.
 COUNTS = STORED, JUDGED, STREAK, IN_GAP = range(4)
-MEAN, SPREAD, POWER = range(3)
+MEAN, SPREAD, POWER, LINE_POWER = range(4)
 # Rows of `Expert.weights` and `State.losses`: as of the last sample, and as of the last review.
 FRESH, HELD = range(2)
 
@@ -94,6 +95,8 @@ class Schedule:
     search_gap: int = FIRST_FIT
     long_at: int = 0
     short_at: int = 0
+    neighbours_at: int = 0
+    """When the neighbours' rest ends."""
     long_error: float = 0.0
     """The deviation of the errors of the long model when it was fitted, in the targets' units."""
 
@@ -114,7 +117,7 @@ class State:
     """``z = (regressor − origin) · gain``; 0 for an entry that has been constant."""
     counts: Array
     levels: Array
-    """The targets' mean and spread, and the power of the error in units of that spread."""
+    """The targets' mean and spread, then in those units the error powers of filter and line."""
     losses: Array
     schedule: Schedule
     searches: list[Search]
@@ -133,7 +136,7 @@ def new_state(width: int) -> State:
         origin=np.zeros(width),
         gain=np.zeros(width),
         counts=np.zeros(len(COUNTS), np.int64),
-        levels=np.array([0, 1, 0], complex),
+        levels=np.array([0, 1, 0, 0], complex),
         losses=np.zeros((2, len(ROLES) + len(LOCAL_NOISES))),
         schedule=Schedule(),
         searches=[Search() for _ in (LONG, SHORT)],
@@ -157,10 +160,11 @@ def check(state: State) -> None:
     for model in state.models:
         axes, size = model.centres.shape
         sound &= model.metric.shape == (axes, width) and axes <= width
-        sound &= len(model.transform) <= model.transform.shape[1] == 1 + width + size
+        sound &= model.transform.shape[1] == 1 + width + size
+        sound &= len(model.transform) <= padded(1 + width + size)
     for expert, role in zip(state.experts, ROLES, strict=True):
         tracked, features = len(expert.drift), len(state.models[role.model].transform)
-        sound &= expert.weights.shape == (2, features) and tracked <= features
+        sound &= expert.weights.shape == (2, features) and tracked <= features and tracked % 2 == 0
         sound &= expert.covariance.shape == (tracked, tracked) and len(expert.pending) == tracked
     if not sound:
         raise ValueError("the parts of its state do not fit each other")

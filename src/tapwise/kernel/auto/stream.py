@@ -5,14 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from tapwise.core.compiling import compiled, part
+from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.signals import Array
+from tapwise.kernel.algebra import dot, padded, squared
+from tapwise.kernel.auto.judging import (
+    JUDGED_ENOUGH,
+    LOSS_RATES,
+    OUTLIER,
+    POWER_FLOOR,
+    blended,
+    judge,
+    score,
+)
+from tapwise.kernel.auto.kalman import advance, as_arrays, correct, doubt_about, estimate, multiply
 from tapwise.kernel.auto.neighbours import (
     NEIGHBOURS,
+    PAIRS,
     find_nearest,
     interpolate,
     local_kernels,
-    power,
+    put_recent_last,
     usual_miss,
 )
 from tapwise.kernel.auto.state import (
@@ -21,47 +33,39 @@ from tapwise.kernel.auto.state import (
     HELD,
     IN_GAP,
     JUDGED,
+    LINE_POWER,
+    LINEAR,
     LOCAL_NOISES,
     LONG,
     MEAN,
+    MODELS,
     POWER,
-    REVIEW_GAP,
     ROLES,
+    SHORT,
     SPREAD,
     STEADY,
     STORED,
-    STREAK,
     WINDOW,
-    Expert,
     State,
 )
 from tapwise.kernel.gaussian import gaussians, squared_distances
 
-JUDGED_ENOUGH = 10
-"""How many errors must be seen before their power is believed."""
-POWER_FLOOR = 1e-20
-POWER_RATE = 0.02
-OUTLIER = 25.0
-"""A squared error of more than this many variances marks an outlier."""
-LOCAL_OUTLIER = 50.0
-"""But not unless it is also this many times the miss that is usual among its neighbours."""
+LOCAL_OUTLIER = 80.0
+"""An outlier must also be this many times the squared miss that is usual among its neighbours."""
 CROWD = 2 * NEIGHBOURS
-POWER_CLIP = 9.0
-LOSS_RATES = (0.01, 0.005)
-"""For fresh guesses, and for held ones, whose errors come in runs."""
-LOSS_UNIT, LOSS_CLIP = 6.0, 15.0
-"""Bounds on what one sample adds to the loss of the blend, and to that of any guess."""
-SHARPNESS = 40.0
-"""An expert's share of the output goes as ``exp(−SHARPNESS · loss)``."""
-FAVOUR = 4.0
-"""The steady expert has this many times the share of another with the same loss."""
-REIN, YOUTH = 2.0, 32
-"""The first outputs stay within so many deviations, a limit that lifts after so many samples."""
-LEAST_TRUST = 1e-120
+REIN, YOUTH = 2.0, 48
+"""Young outputs stay within so many deviations, a limit that lifts over so many samples."""
+FAMILIAR = 1.0
+"""Past this leverage a guess is tempered. It counts half if its variance is the line's error,"""
+BEARABLE, BEARABLE_IN_LINE = 0.003, 0.03
+"""or this share of the targets' variance if that is more; the second is for the line itself."""
+RARE = 0.15
+"""At this leverage a regressor is rare, and neighbours are asked even while they rest."""
 FAR = 1e50
 """Standardized values stop here, so that their squares stay finite."""
 
-_MODEL_OF = tuple(role.model for role in ROLES)
+_MODEL_OF = tuple(role.model for role in ROLES) + (LONG,) * len(LOCAL_NOISES)
+_FIRST_OF = tuple(_MODEL_OF.index(model) for model in MODELS)
 
 
 def run(
@@ -82,7 +86,8 @@ def run(
         _ring(state),
         (state.origin, state.gain, state.counts, state.levels, state.losses, state.fitted),
         tuple([(m.metric, m.centres, m.transform) for m in state.models]),
-        tuple([_arrays(expert) for expert in state.experts]),
+        tuple([as_arrays(expert) for expert in state.experts]),
+        _scratch(padded(max(m.transform.shape[1] for m in state.models)), state.losses.shape),
         line,
         stride,
         d,
@@ -90,13 +95,9 @@ def run(
         std,
         start,
         state.schedule.review_at,
+        state.schedule.neighbours_at,
         cautious,
     )
-
-
-def replay(expert: Expert, features: Array, targets: Array, trust: Array) -> None:
-    """Take an expert through past samples, with `features` as rows and standardized `targets`."""
-    _replay(_arrays(expert), features, targets, trust)
 
 
 def local_tolerances(state: State, slots: Array) -> Array:
@@ -105,23 +106,29 @@ def local_tolerances(state: State, slots: Array) -> Array:
     if held < CROWD:
         return np.zeros(len(slots))
     ring, regressors = _ring(state), np.ascontiguousarray(state.rows[:, slots].T)
-    return np.array([_local_tolerance(ring, held, u, state.gain, 1) for u in regressors])
+    scratch = np.empty(WINDOW), np.empty(NEIGHBOURS + 1, np.int64)
+    return np.array([_local_tolerance(ring, held, u, state.gain, *scratch) for u in regressors])
+
+
+def _scratch(size: int, guesses: tuple[int, ...]) -> tuple[Array, ...]:
+    vectors = np.empty(size), np.empty(size), np.empty(size), np.empty((len(MODELS), size))
+    local = np.empty(WINDOW), np.empty(NEIGHBOURS, np.int64), np.empty(PAIRS)
+    work = np.empty((NEIGHBOURS + 3, NEIGHBOURS))
+    outputs = np.empty(guesses, complex), np.empty(guesses[1], complex), np.empty(2, complex)
+    return *vectors, *outputs, *local, work
 
 
 def _ring(state: State) -> tuple[Array, ...]:
     return state.rows, state.targets, state.trust, state.residuals
 
 
-def _arrays(expert: Expert) -> tuple[Array, ...]:
-    return expert.weights, expert.covariance, expert.pending, expert.drift
-
-
-@compiled
+@compiled_in_place
 def _run(
     ring: Any,
     summary: Any,
     models: Any,
     experts: Any,
+    scratch: Any,
     line: Array,
     stride: int,
     d: Array,
@@ -129,20 +136,14 @@ def _run(
     std: Array,
     start: int,
     review_at: int,
+    neighbours_at: int,
     cautious: bool,
 ) -> int:
     rows, _, trusts, residuals = ring
     origin, gain, counts, levels, losses, fitted = summary
     width, spread = len(origin), levels[SPREAD].real
-    most = 0
-    for model in models:
-        most = max(most, model[2].shape[1])
-    raw, point, direction = np.empty(most), np.empty(width), np.empty(most)
-    features = np.empty((len(models), most))
-    guesses, blends = np.empty(losses.shape, np.complex128), np.empty(2, np.complex128)
-    distances, nearest = np.empty(WINDOW), np.empty(NEIGHBOURS, np.int64)
-    doubts = np.empty(NEIGHBOURS)
-    gram, work = np.empty((NEIGHBOURS + 1) * NEIGHBOURS), np.empty((NEIGHBOURS + 3, NEIGHBOURS))
+    raw, point, direction, features, guesses, own_guesses, blends = scratch[:7]
+    distances, nearest, gram, work = scratch[7:]
 
     for i in range(start, len(output)):
         u = line[(len(output) - 1 - i) * stride :]
@@ -153,29 +154,32 @@ def _run(
             _features(models[m], raw, point, features[m])
         for e in range(len(experts)):
             for age in range(2):
-                guesses[age, e] = _guess(experts[e][0][age], features[_MODEL_OF[e]])
+                guesses[age, e] = estimate(experts[e][0][age], features[_MODEL_OF[e]])
 
-        as_fitted, held = _guess(fitted, features[LONG]), min(counts[STORED], WINDOW)
-        for e in range(len(experts), losses.shape[1]):
-            guesses[FRESH, e] = guesses[HELD, e] = guesses[HELD, STEADY]
-        if held >= NEIGHBOURS and not cautious:
+        as_fitted, held = estimate(fitted, features[LONG]), min(counts[STORED], WINDOW)
+        leverage = dot(features[LONG], features[LONG], len(fitted))
+        is_awake = counts[STORED] >= neighbours_at or leverage > RARE
+        if held >= NEIGHBOURS and is_awake and not cautious:
             find_nearest(rows, held, u, gain, distances, nearest)
+            # A held guess does without recent samples, which may be near only by smoothness.
+            older = put_recent_last(nearest, counts[STORED])
             local_kernels(rows, gain, distances, nearest, gram)
-            for age in range(2):
-                differs = _doubt_neighbours(trusts, nearest, counts[STORED], age, doubts)
-                for e, noise in enumerate(LOCAL_NOISES):
-                    guesses[age, len(experts) + e] = (
-                        as_fitted + interpolate(residuals, nearest, gram, noise, doubts, work)
-                        if differs
-                        else guesses[FRESH, len(experts) + e]
-                    )
+            for e, noise in enumerate(LOCAL_NOISES, len(experts)):
+                mends = interpolate(residuals, trusts, nearest, older, gram, noise, work)
+                guesses[FRESH, e], guesses[HELD, e] = as_fitted + mends[0], as_fitted + mends[1]
+        else:
+            for e in range(len(experts), losses.shape[1]):
+                guesses[FRESH, e], guesses[HELD, e] = guesses[FRESH, STEADY], guesses[HELD, STEADY]
 
+        for e in range(len(experts)):
+            own_guesses[e] = guesses[FRESH, e]
+        belief = _temper(guesses, experts, features, direction, levels)
         for age in range(2):
-            blends[age] = _blend(guesses[age], losses[age])
+            blends[age] = blended(guesses[age], losses[age])
         # Experts that lead only by chasing the latest targets are no help once these stop.
         guess = blends[HELD if cautious else FRESH]
         if counts[IN_GAP] and not cautious:
-            guess = _blend(guesses[FRESH], losses[HELD])
+            guess = blended(guesses[FRESH], losses[HELD])
         guess = _reined(guess, raw[1 : 1 + width], counts[JUDGED])
         output[i] = levels[MEAN] + spread * guess
         if len(d) == 0:
@@ -184,9 +188,9 @@ def _run(
         counts[IN_GAP] = d[i] != d[i]
         learns = d[i] == d[i] and not _repeats(ring, counts[STORED], u, d[i])
         if learns:
-            doubt = _direction(experts[STEADY], features[LONG], direction)
+            doubt = advance(experts[STEADY], features[LONG], direction)
         elif len(std):
-            doubt = _doubt(experts[STEADY], features[LONG], direction)
+            doubt = doubt_about(experts[STEADY], features[LONG], direction)
         else:
             continue
         variance = doubt * max(levels[POWER].real, POWER_FLOOR)
@@ -201,19 +205,22 @@ def _run(
         else:
             gap = d[i] - levels[MEAN]
             target = complex(_bounded(gap.real / spread), _bounded(gap.imag / spread))
-            if power(target) >= FAR * FAR:
+            if squared(target) >= FAR * FAR:
                 kept = levels[MEAN] + spread * target
-            squared, tolerance = power(target - guess), OUTLIER * variance
-            if squared > tolerance and held >= CROWD:
-                tolerance = max(tolerance, _local_tolerance(ring, held, u, gain, np.int64(0)))
-            trust = _judge(squared, variance, tolerance, doubt, counts, levels)
+            miss, tolerance = squared(target - guess), OUTLIER * variance
+            if miss > tolerance and held >= CROWD:
+                tolerance = max(
+                    tolerance, _local_tolerance(ring, held, u, gain, distances, nearest)
+                )
+            trust = judge(miss, variance, tolerance, doubt, counts, levels)
             for age in range(2):
-                _score(losses[age], guesses[age], blends[age], target, variance, LOSS_RATES[age])
+                score(losses[age], guesses[age], blends[age], target, variance, LOSS_RATES[age])
             for e in range(len(experts)):
                 if e != STEADY:
-                    doubt = _direction(experts[e], features[_MODEL_OF[e]], direction)
-                _correct(experts[e], direction, doubt, target - guesses[FRESH, e], trust)
-            residuals[counts[STORED] % WINDOW] = target - as_fitted
+                    doubt = advance(experts[e], features[_MODEL_OF[e]], direction)
+                weight = trust if e == STEADY else trust * trust  # a quick expert is quick to err
+                correct(experts[e], direction, doubt, target - own_guesses[e], weight)
+            residuals[counts[STORED] % WINDOW] = belief * (target - as_fitted)
         _store(ring, counts[STORED], u, kept, trust)
         counts[STORED] += 1
         if counts[STORED] >= review_at:
@@ -221,25 +228,16 @@ def _run(
     return len(output)
 
 
-@compiled
-def _local_tolerance(ring: Any, held: int, u: Array, gain: Array, own: int) -> float:
+@compiled_in_place
+def _local_tolerance(
+    ring: Any, held: int, u: Array, gain: Array, distances: Array, nearest: Array
+) -> float:
     """A wide miss among other wide misses is a hard part of the map, and no outlier.
 
-    `own` is 1 if the regressor is itself among the `held` samples, and otherwise 0.
+    `nearest` has one more place if the regressor is itself among the `held` samples.
     """
-    distances, nearest = np.empty(WINDOW), np.empty(NEIGHBOURS + own, np.int64)
     find_nearest(ring[0], held, u, gain, distances, nearest)
-    return LOCAL_OUTLIER * usual_miss(ring[3], nearest[own:])
-
-
-@compiled
-def _replay(expert: Any, features: Array, targets: Array, trust: Array) -> None:
-    direction = np.empty(features.shape[1])
-    for i in range(len(targets)):
-        doubt = _direction(expert, features[i], direction)
-        _correct(
-            expert, direction, doubt, targets[i] - _guess(expert[0][FRESH], features[i]), trust[i]
-        )
+    return LOCAL_OUTLIER * usual_miss(ring[3], nearest[len(nearest) - NEIGHBOURS :])
 
 
 @part
@@ -247,65 +245,48 @@ def _features(model: Any, raw: Array, point: Array, features: Array) -> None:
     """Fill the end of `raw`, which starts ``[1, z]``, with Gaussians, and transform it."""
     metric, centres, transform = model
     kernels, size = raw[1 + metric.shape[1] :], centres.shape[1]
-    _multiply(metric, raw[1:], point)
+    multiply(metric, raw[1:], point)
     squared_distances(centres, size, point, kernels)
     gaussians(kernels, size, 0.5, kernels)
-    _multiply(transform, raw, features)
+    multiply(transform, raw, features)
 
 
 @part
-def _multiply(matrix: Array, vector: Array, product: Array) -> None:
-    for row in range(len(matrix)):
-        total = 0.0
-        for k in range(matrix.shape[1]):
-            total += matrix[row, k] * vector[k]
-        product[row] = total
+def _temper(guesses: Array, experts: Any, features: Array, work: Array, levels: Array) -> float:
+    """Far from its data, draw a kernel model's guesses to the linear one, and that to the mean.
 
-
-@part
-def _guess(weights: Array, features: Array) -> complex:
-    real = imag = 0.0
-    for k in range(len(weights)):
-        real += weights[k].real * features[k]
-        imag += weights[k].imag * features[k]
-    return complex(real, imag)
-
-
-@part
-def _doubt_neighbours(trusts: Array, nearest: Array, stored: int, age: int, doubts: Array) -> bool:
-    """Set the extra noise of each neighbour, and return whether that changed any.
-
-    A held guess does without recent samples, which are near only because signals are smooth.
+    Return how far the long model as it was fitted, on which neighbours build, can be believed.
     """
-    differs = age == FRESH
-    for a, slot in enumerate(nearest):
-        is_recent = age == HELD and (stored - 1 - slot) % WINDOW < REVIEW_GAP
-        doubts[a] = 1 / (LEAST_TRUST if is_recent else trusts[slot]) - 1
-        differs |= is_recent
-    return differs
-
-
-@part
-def _blend(guesses: Array, losses: Array) -> complex:
-    least = np.inf
-    for loss in losses:
-        least = min(least, loss)
-    total, shares = 0j, 0.0
-    for e in range(len(losses)):
-        share = math.exp(-SHARPNESS * (losses[e] - least))
-        share *= FAVOUR if e == STEADY else 1.0
-        total += share * guesses[e]
-        shares += share
-    return total * (1 / shares)
+    noise, belief = min(levels[POWER].real, 1.0), 1.0
+    for model in (LINEAR, SHORT, LONG):
+        expert, own = experts[_FIRST_OF[model]], features[model]
+        leverage = dot(own, own, len(expert[2]))  # the doubt as it was at the last fit
+        if leverage <= FAMILIAR:
+            continue
+        line = guesses[FRESH, _FIRST_OF[LINEAR]]
+        fallback, bearable = line, max(levels[LINE_POWER].real, BEARABLE)
+        if model == LINEAR:
+            fallback, bearable = 0j, BEARABLE_IN_LINE
+        unit = noise / (bearable * max(squared(line), 1.0))
+        kept = 1 / (1 + (unit * (doubt_about(expert, own, work) - 1)) ** 2)
+        if model == LONG:
+            belief = 1 / (1 + (unit * leverage) ** 2)
+        for e in range(guesses.shape[1]):
+            share = kept if e < len(experts) else belief
+            for age in range(2 if _MODEL_OF[e] == model else 0):
+                guesses[age, e] = fallback + share * (guesses[age, e] - fallback)
+    return belief
 
 
 @part
 def _reined(guess: complex, z: Array, judged: int) -> complex:
     """Keep the guess of a young model near the targets seen: it may extrapolate wildly."""
-    farthest = 1.0
+    if judged >= 4 * YOUTH:
+        return guess
+    farthest = REIN
     for entry in z:
-        farthest = max(farthest, abs(entry) / REIN)
-    size, limit = math.sqrt(power(guess)), farthest * (REIN + (judged / YOUTH) ** 2)
+        farthest = max(farthest, abs(entry))
+    size, limit = math.sqrt(squared(guess)), farthest * (1 + (judged / YOUTH) ** 2)
     return guess * (limit / size) if size > limit else guess
 
 
@@ -316,77 +297,6 @@ def _average(target: complex, counts: Array, levels: Array) -> None:
         counts[STORED], levels[MEAN] = 0, target
     else:
         levels[MEAN] += (target - levels[MEAN]) * (1 / (counts[STORED] + 1))
-
-
-@part
-def _judge(
-    squared: float, variance: float, tolerance: float, doubt: float, counts: Array, levels: Array
-) -> float:
-    """Take a `squared` error into the errors' power, and return the trust in its sample."""
-    level, clipped, trust = levels[POWER].real, squared, 1.0
-    counts[JUDGED] += 1
-    if counts[JUDGED] > JUDGED_ENOUGH:
-        # A far-off regressor excuses a large error, but not one far larger than the targets.
-        trust = min(1.0, tolerance / squared) * min(1.0, OUTLIER * max(1.0, level) / squared)
-        # Outliers in a row are a change, which the power may follow ever faster.
-        clipped = min(squared, POWER_CLIP * variance * 2.0 ** max(counts[STREAK] - 2, 0))
-        counts[STREAK] = counts[STREAK] + 1 if clipped < squared else 0
-    levels[POWER] = level + max(1 / counts[JUDGED], POWER_RATE) * (clipped / doubt - level)
-    return trust + LEAST_TRUST
-
-
-@part
-def _score(
-    losses: Array, guesses: Array, blend: complex, target: complex, variance: float, rate: float
-) -> None:
-    """Score each guess by its midpoint with the blend, which rewards errors that cancel."""
-    unit = max(variance, power(target - blend) / LOSS_UNIT)
-    for e in range(len(losses)):
-        loss = min(power(target - 0.5 * (guesses[e] + blend)) / unit, LOSS_CLIP)
-        losses[e] += rate * (loss - losses[e])
-
-
-@part
-def _direction(expert: Any, features: Array, direction: Array) -> float:
-    """Bring the covariance P up to date, set ``direction = Pφ``, and return ``1 + φᵀPφ``.
-
-    Both happen in one pass over P, which is most of the cost of a sample.
-    """
-    _, covariance, pending, drift = expert
-    doubt = 0.0
-    for row in range(len(drift)):
-        covariance[row, row] += drift[row]
-    for row in range(len(drift)):
-        total, entry = 0.0, pending[row]
-        for k in range(len(drift)):
-            value = covariance[row, k] - entry * pending[k]
-            covariance[row, k] = value
-            total += value * features[k]
-        direction[row] = total
-        doubt += total * features[row]
-    return 1 + max(doubt, 0.0)
-
-
-@part
-def _doubt(expert: Any, features: Array, direction: Array) -> float:
-    """``1 + φᵀPφ`` for an expert with no drift, which is left as it is."""
-    _, covariance, pending, _ = expert
-    _multiply(covariance, features, direction)
-    doubt = overlap = 0.0
-    for k in range(len(pending)):
-        doubt += direction[k] * features[k]
-        overlap += pending[k] * features[k]
-    return 1 + max(doubt - overlap * overlap, 0.0)
-
-
-@part
-def _correct(expert: Any, direction: Array, doubt: float, error: complex, trust: float) -> None:
-    weights, _, pending, _ = expert
-    precision = trust / (1 + trust * (doubt - 1))
-    real, imag, root = precision * error.real, precision * error.imag, math.sqrt(precision)
-    for k in range(len(pending)):
-        weights[FRESH, k] += complex(real * direction[k], imag * direction[k])
-        pending[k] = root * direction[k]
 
 
 @part

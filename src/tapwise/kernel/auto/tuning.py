@@ -1,16 +1,21 @@
 """When the models are fitted afresh: often while that pays, seldom once it does not."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.kernel.auto import ring, search, stream
+from tapwise.kernel.algebra import aligned
+from tapwise.kernel.auto import ring, search
+from tapwise.kernel.auto.judging import POWER_FLOOR
+from tapwise.kernel.auto.kalman import replay
 from tapwise.kernel.auto.regression import Fit, Samples, fit
 from tapwise.kernel.auto.state import (
     FIRST_FIT,
     FRESH,
     HELD,
+    LINE_POWER,
     LINEAR,
     LONG,
     MODELS,
@@ -26,25 +31,29 @@ from tapwise.kernel.auto.state import (
     State,
 )
 
-SHORT_WINDOW, SHORT_BUDGET = 256, 48
-GROWTH = 3
+FIRST_SHORT, SHORT_WINDOW, SHORT_BUDGET = 128, 256, 48
+GROWTH = 2
 """Until the ring is full, a kernel is sought whenever the samples grow by one part in this many."""
 SHORT_GAP = 1024
 """The short model is fitted at every review while it leads, and otherwise this often."""
 LEAD = 1.05
 """It leads while its loss is below this many times that of the steady expert."""
-LONG_GAP = 384
+LONG_GAP = 512
 """A long model that is out of date is fitted this often."""
-SEARCH_GAPS = 1024, 8192
+SEARCH_GAPS = 2048, 8192
 PROGRESS = 0.9
 """A search that brings the error down to this share makes the next come sooner, else later."""
 OUTDATED = 0.8
 """The long model is out of date when a drifting expert has this share of its loss,"""
-CALMED = 0.1
-"""or when the errors fall to this share of those that it was fitted with."""
+CALMED, ROUSED = 0.1, 4.0
+"""or when its errors leave this range about those that it was fitted with."""
 FORGET, LEAST_KEPT = 0.5, 384
 """The older half of the samples goes if that brings the newer half's error down to this share."""
-TRACKED = 64
+USELESS, REST = 1.0, 512
+"""Neighbours with this many times the steady expert's loss rest for this many samples."""
+LINE_RIDGE = 10.0
+"""The linear model is the fallback, so its ridge is at least this many times the noise."""
+TRACKED = 48
 """How many weights of a kernel model may drift."""
 REPLAYED, UNSURE = 256, 10.0
 """A drifting expert starts from a fit with this many times its variance, this many samples back."""
@@ -56,8 +65,9 @@ _DRIFTING = [e for e, role in enumerate(ROLES) if role.drift]
 def review(state: State, budget: int) -> None:
     """Fit the models that are due, and set the time of the next review."""
     schedule, stored = state.schedule, int(state.counts[STORED])
-    outdated = stored >= SHORT_WINDOW and _is_outdated(state)
-    searching = stored - schedule.searched_at >= schedule.search_gap
+    moved = ring.has_moved(state)
+    outdated = stored >= SHORT_WINDOW and (moved or _is_outdated(state))
+    searching = moved or stored - schedule.searched_at >= schedule.search_gap
     refitting = searching or (outdated and stored - schedule.long_at >= LONG_GAP)
     if refitting:
         _refit_long(state, budget, searching, outdated)
@@ -66,9 +76,14 @@ def review(state: State, budget: int) -> None:
     losses = state.losses[FRESH]
     leads = losses[_EXPERTS_OF[SHORT]].min() < LEAD * losses[STEADY]
     # Fitting the long model changes the standardization, which the short one shares.
-    if refitting or leads or stored - schedule.short_at >= SHORT_GAP:
+    if stored >= FIRST_SHORT and (refitting or leads or stored - schedule.short_at >= SHORT_GAP):
+        if not schedule.short_at:
+            state.losses[:, _EXPERTS_OF[SHORT]] = state.losses[:, [STEADY]]
         _refit_short(state, min(budget, SHORT_BUDGET), searching=leads)
         schedule.short_at = stored
+    has_had_a_turn = stored > max(schedule.neighbours_at, REST)
+    if has_had_a_turn and losses[len(ROLES) :].min() > USELESS * losses[STEADY]:
+        schedule.neighbours_at = stored + REST
     for expert in state.experts:
         expert.weights[HELD] = expert.weights[FRESH]
     schedule.review_at = min(stored + REVIEW_GAP, schedule.searched_at + schedule.search_gap)
@@ -76,10 +91,11 @@ def review(state: State, budget: int) -> None:
 
 def _is_outdated(state: State) -> bool:
     losses = state.losses[HELD]
-    error = math.sqrt(state.levels[POWER].real) * state.levels[SPREAD].real
+    error = math.sqrt(max(state.levels[POWER].real, POWER_FLOOR)) * state.levels[SPREAD].real
+    fitted = state.schedule.long_error
     return bool(
         losses[_DRIFTING].min() < OUTDATED * losses[STEADY]
-        or error < CALMED * state.schedule.long_error
+        or not CALMED * fitted <= error <= ROUSED * fitted
     )
 
 
@@ -91,12 +107,11 @@ def _refit_long(state: State, budget: int, searching: bool, outdated: bool) -> N
             break
         ring.keep_newest(state, half)
         samples, best = _fit_to_ring(state, budget)
-        searching = True
+        searching, state.schedule.neighbours_at = True, 0
 
     schedule, first_error = state.schedule, best.error
     if searching:
-        best = search.try_width(best, samples, budget, state.searches[LONG], search.WIDE_MOVES)
-        best = search.try_shape(best, samples, budget, state.searches[LONG])
+        best = search.improve(best, samples, budget, state.searches[LONG])
         schedule.searched_at = int(state.counts[STORED])
     if schedule.searched_at < WINDOW:
         schedule.search_gap = max(FIRST_FIT, schedule.searched_at // GROWTH)
@@ -107,10 +122,14 @@ def _refit_long(state: State, budget: int, searching: bool, outdated: bool) -> N
         # A shorter gap must not put the next search in the past.
         age = int(state.counts[STORED]) - schedule.searched_at
         schedule.search_gap = max(schedule.search_gap, age + REVIEW_GAP)
-    schedule.long_error = float(math.sqrt(best.error) * state.levels[SPREAD].real)
+    schedule.long_error = float(math.sqrt(max(best.error, POWER_FLOOR)) * state.levels[SPREAD].real)
 
     _adopt(state, LONG, best, samples)
-    _adopt(state, LINEAR, fit(samples, best.model.metric[:0], 0), samples)
+    # Unwhitened, its ridge holds down the weights of directions that the inputs hardly take.
+    plain = replace(samples, whitener=np.eye(len(state.gain)))
+    line = fit(plain, best.model.metric[:0], 0, least=LINE_RIDGE * best.error)
+    _adopt(state, LINEAR, line, samples)
+    state.levels[LINE_POWER] = min(line.error, 1.0)
     state.fitted = _joined(best.weights)
     outputs = best.weights @ best.model.transform @ best.raw
     state.residuals[ring.newest(state)] = _joined(samples.targets - outputs)
@@ -151,10 +170,10 @@ def _adopt(state: State, model: int, best: Fit, samples: Samples) -> None:
         else:
             drift = role.drift * best.strengths[:TRACKED]
         drift[0] += role.wander * best.strengths[0]  # the strongest feature is nearly constant
-        expert = Expert(weights.copy(), np.eye(len(drift)), np.zeros(len(drift)), drift)
+        expert = Expert(weights.copy(), aligned(np.eye(len(drift))), np.zeros(len(drift)), drift)
         if role.drift:
             expert.covariance *= UNSURE
-            stream.replay(expert, features, targets, trust)
+            replay(expert, features, targets, trust * trust)
         state.experts[place] = expert
 
 
