@@ -152,6 +152,15 @@ def test_a_table_mixes_tasks(tapwise, record):
     assert Path("paths/h.csv").read_text().startswith("lag,weight")
 
 
+def test_a_table_is_told_from_a_recording(tapwise, planted):
+    reference, _, primary = planted(count=1000)
+    np.savetxt("a.csv", np.c_[reference, primary], "%.6f", ",", header="input,output", comments="")
+    Path("jobs.csv").write_text("input\na.csv\n")
+    for file in ("a.csv", "jobs.csv"):
+        (job,) = tapwise(f"batch identify {file} -c output --json")
+        assert job["file"] == "a.csv" and job["fit_db"] > 20
+
+
 def test_names_stay_text_in_a_spreadsheet(tapwise, planted):
     reference, _, primary = planted(count=1000)
     names = {

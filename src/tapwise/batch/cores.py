@@ -4,7 +4,10 @@
 core has a pool of one process: a death is then traced to its job and disturbs no other.
 """
 
+import os
 import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -31,7 +34,7 @@ def on_cores(
     }
 
     def new_pool() -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, initializer=_ignore_interrupts, env=environment)
+        return ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=environment)
 
     pools = [new_pool() for _ in range(count)]
     idle, waiting, retried = list(range(count)), deque(range(len(jobs))), set()
@@ -62,6 +65,14 @@ def on_cores(
             pool.shutdown(kill_workers=True)
 
 
-def _ignore_interrupts() -> None:
-    """Ctrl-C reaches every process, and only the batch itself should answer it."""
+def _serve(batch: int) -> None:
+    """Leave Ctrl-C to the batch's own process, and do not outlive it if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == batch:
+            time.sleep(1)
+        os._exit(1)
+
+    if os.name == "posix":  # Windows goes on naming a parent that has ended
+        threading.Thread(target=watch, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)

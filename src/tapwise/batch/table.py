@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -41,7 +42,7 @@ def table_jobs(
             wanted = task.name if task else f"one of {', '.join(tasks)}"
             raise ValueError(
                 f"{place}: the task must be {wanted}, not {name!r}; name it in a column called "
-                f"task, or for every row with: tapwise batch TASK --table {path}"
+                f"task, or for every row with: tapwise batch TASK {path}"
             )
         values = dict(shared)
         for column, text in cells.items():
@@ -63,6 +64,32 @@ def table_jobs(
     return jobs
 
 
+def is_table(path: Path, task: Task) -> bool:
+    """Whether a file lists recordings, where it might have been one."""
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
+        return False
+    try:
+        lines = _lines(path)
+        start, delimiter, names = _header(path, lines, [task])
+        column = next(n for n, name in enumerate(names) if name in _file_names([task]))
+        rows = islice(_split(path, lines, start + 1, delimiter), _TITLE_LINES)
+        return any(is_recording(Path(cells[column])) for _, cells in rows if cells[column:])
+    except ValueError:
+        return False
+
+
+def _lines(path: Path) -> list[str]:
+    return io.StringIO(decoded(path)[0], newline=None).readlines()
+
+
+def _known_names(tasks: list[Task]) -> set[str]:
+    return {_TASK}.union(*map(_columns, tasks))
+
+
+def _file_names(tasks: list[Task]) -> set[str]:
+    return {_key(name) for task in tasks for name in task.options[task.subject].spellings}
+
+
 def _key(name: str) -> str:
     return name_key(name.strip().lstrip("-").replace("-", " "))
 
@@ -73,10 +100,8 @@ def _columns(task: Task) -> dict[str, Option]:
 
 def _rows(path: Path, tasks: list[Task]) -> Iterator[tuple[str, dict[str, str]]]:
     """The place of each row, and its filled cells by column."""
-    lines = io.StringIO(decoded(path)[0], newline=None).readlines()
-    known = {_TASK}.union(*map(_columns, tasks))
-    files = {_key(name) for task in tasks for name in task.options[task.subject].spellings}
-    start, delimiter, names = _header(path, lines, known, files)
+    lines, known = _lines(path), _known_names(tasks)
+    start, delimiter, names = _header(path, lines, tasks)
     _check_names(f"{path}, line {start + 1}", names, known, tasks)
     for place, cells in _split(path, lines, start + 1, delimiter):
         filled = [cell for cell in cells if cell]
@@ -109,10 +134,9 @@ def _split(
         ) from None
 
 
-def _header(
-    path: Path, lines: list[str], known: set[str], files: set[str]
-) -> tuple[int, str, list[str]]:
+def _header(path: Path, lines: list[str], tasks: list[Task]) -> tuple[int, str, list[str]]:
     """The number, delimiter and cells of the row of names: the one with the most known names."""
+    known, files = _known_names(tasks), _file_names(tasks)
     rows = [
         (number, delimiter, [_key(cell.strip(' "')) for cell in split(line, delimiter)])
         for number, line in enumerate(lines[:_TITLE_LINES])

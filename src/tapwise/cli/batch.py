@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 EXAMPLES = (
     'batch cancel "mic/*.wav" --reference "speaker/*.wav" -o clean',
     "batch cancel exports --column abd1 --reference-column thor1 -o clean --report reports",
-    "batch cancel --table jobs.csv --scheduler tcp://127.0.0.1:8786",
+    "batch cancel jobs.csv --scheduler tcp://127.0.0.1:8786",
     "batch jobs.csv",
 )
 # What follows the task is parsed with that task's options.
@@ -94,6 +94,7 @@ def _parser(
     def start(**values: Any) -> None:
         settings = {name: values.pop(name) for name in own}
         with plain_errors():
+            _take_table(task, values, settings)
             jobs = _jobs(task, tasks, values, words, settings["table"], settings["summary"])
             status = _run(jobs, **settings)
         raise typer.Exit(status)
@@ -110,6 +111,15 @@ def _parser(
     settings = {"help_option_names": ["-h", "--help"]}
     app.command(help=command.__doc__, epilog=examples(*EXAMPLES), context_settings=settings)(start)
     return app
+
+
+def _take_table(task: "Task | None", values: dict[str, Any], settings: dict[str, Any]) -> None:
+    """Let a table stand in the place of the recordings."""
+    if task and len(files := values[task.subject] or []) == 1 and files[0].is_file():
+        from tapwise.batch.table import is_table
+
+        if not settings["table"] and is_table(files[0], task):
+            settings["table"], values[task.subject] = files[0], None
 
 
 def _jobs(
