@@ -7,6 +7,10 @@ from tapwise.core.signals import Array
 from tapwise.kernel.gaussian import exp_minus, squared_distances
 
 
+# A run that stays on a bound for more samples than this has lost its way.
+_PATIENCE = 3
+
+
 @compiled
 def run_free(
     rows: Array,
@@ -23,7 +27,8 @@ def run_free(
 
     `rows` holds the regressors of each sample; the first are filled in here with the output at
     `lags`. `units` is their origin and scale. `weights` has a row for each part: the constant,
-    the slopes, then the atoms. A value is kept within `bounds`, unless `forced` gives it.
+    the slopes, then the atoms. `bounds` holds each sample's lower limit, guide and upper limit; a
+    run that sticks to a limit starts afresh from the guide. `forced` gives samples, but for NaN.
     `output` starts with the history.
     """
     count, features = rows.shape
@@ -31,6 +36,7 @@ def run_free(
     history = len(output) - count
     z, terms, distances = np.empty(features), np.ones(weights.shape[1]), np.empty(atoms)
     kernels = terms[1 + features :]
+    pinned = rescue = 0
     for n in range(count):
         for k in range(len(lags)):
             for part in range(parts):
@@ -40,14 +46,19 @@ def run_free(
         squared_distances(centres, atoms, z, distances)
         for j in range(atoms):
             kernels[j] = exp_minus(rates[j] * distances[j])
+        is_pinned = False
         for part in range(parts):
             value = 0.0
             for j in range(len(terms)):
                 value += weights[part, j] * terms[j]
-            if not value > bounds[0, n, part]:  # also catches the NaN of an overflow
-                value = bounds[0, n, part]
-            value = min(value, bounds[1, n, part])
+            low, guide, high = bounds[0, n, part], bounds[1, n, part], bounds[2, n, part]
+            if rescue:
+                value = guide
+            elif not low < value < high:  # also catches the NaN of an overflow
+                value, is_pinned = high if value >= high else low, True
             output[history + n, part] = value if np.isnan(forced[n, part]) else forced[n, part]
+        pinned = pinned + 1 if is_pinned and atoms else 0
+        rescue = history if pinned > _PATIENCE else max(rescue - 1, 0)
 
 
 @compiled

@@ -67,9 +67,9 @@ class Recursion:
     """How far the output may stray from that of the feed-forward model."""
 
     def bounds(self, guide: Array, leash: Any) -> Array:
-        """The limits of each sample, given the parts of the feed-forward model's output."""
+        """The limits of each sample, with `guide`, the feed-forward output, between them."""
         if self._is_linear_and_stable():
-            return np.multiply.outer([-_HUGE, _HUGE], np.ones_like(guide))
+            return np.array([guide - _HUGE, guide, guide + _HUGE])
         low, high = self.seen
         margin = _MARGIN * (high - low)
         if np.isfinite(leash):
@@ -77,7 +77,7 @@ class Recursion:
             beyond = np.maximum(low - guide, guide - high) - margin / 2
             leash = leash * (margin / np.maximum(margin + 3 * beyond.clip(0), 1e-300)) ** 2
         lower = np.maximum(np.minimum(low, guide) - margin, guide - leash)
-        return np.array([lower, np.minimum(np.maximum(high, guide) + margin, guide + leash)])
+        return np.array([lower, guide, np.minimum(np.maximum(high, guide) + margin, guide + leash)])
 
     def _is_linear_and_stable(self) -> bool:
         function, feedback, parts = self.function, self.lags.feedback, self.seen.shape[1]

@@ -20,8 +20,9 @@ _ATOMS = 120
 _EXACT_DB = 120.0
 _DIRECT_TAPS = 6
 _LEAST_ROWS, _MOST_ROWS = 16, 4000
-# A slow system that is seen for fewer strides than this has visited few of its states. Any one
+# A short record, or a few thousand strides of a slow system, visits few of the states. Any one
 # recursion may then go astray in a new one, and hidden samples cannot tell which. A median won't.
+_FEW_SAMPLES = 600
 _FEW_STRIDES, _COMMITTEE, _WITHIN_DB = 4000, 5, 9.0
 
 
@@ -109,7 +110,10 @@ class Search:
 
     def _committee(self) -> list[Trial]:
         best, strides = self._best, sum(map(len, self._bench.inputs)) / self._stride
-        if self._stride == 1 or strides > _FEW_STRIDES or best not in self._recursive:
+        if (
+            strides > (_FEW_STRIDES if self._stride > 1 else _FEW_SAMPLES)
+            or best not in self._recursive
+        ):
             return [best]
 
         def shortfall(trial: Trial) -> float:

@@ -32,7 +32,11 @@ class Table:
         bounds = recursion.bounds(self.guide, recursion.leash)
         history = np.tile(self.guide[0], (self.lags.feedback.max(initial=0), 1))
         output, rows = recursion.run(self.inputs, bounds, forced, history)
-        return output, rows, np.isnan(forced) & (bounds[0] < output) & (output < bounds[1])
+        return (
+            output,
+            rows,
+            np.isnan(forced) & (bounds[0] < output) & (output < bounds[2]) & (output != self.guide),
+        )
 
 
 class Excerpt:
