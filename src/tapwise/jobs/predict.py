@@ -121,7 +121,7 @@ def _summarize(summary: Summary, result: Prediction, labels: Any) -> None:
 def _table(result: Prediction, names: list[str], labels: Any, has_names: bool) -> dict[str, Array]:
     """The forecast's columns. A format with no names for them gets the values alone."""
     parts = {"": result.forecast}
-    table = {}
+    table: dict[str, Array] = {}
     if has_names:
         parts |= dict(
             zip(("_std", "_low", "_high"), (result.forecast_std, *result.band()), strict=True)

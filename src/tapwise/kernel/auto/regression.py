@@ -16,6 +16,9 @@ RIDGES = np.logspace(-11, 2, 14)
 NEARBY = np.logspace(-1.5, 1.5, 7)
 LEAST_YOUNG_RIDGE = 1e-7
 """With few samples a feature, leaving one out cannot judge a smaller ridge."""
+RUN, LEAST_RUNS = 16, 12
+SMOOTH = 0.3
+"""Inputs are smooth if their steps have less than this share of their variance."""
 TIE = 1.001
 FAINTEST_INPUT = 1e-4
 """Directions of the inputs with less variance than this are not raised to full size."""
@@ -39,6 +42,7 @@ class Samples:
     covariance: Array
     whitener: Array
     """Maps inputs to linear features of like size."""
+    is_smooth: bool
 
     @classmethod
     def of(cls, inputs: Array, targets: Array, trust: Array, varying: Array) -> Self:
@@ -50,7 +54,8 @@ class Samples:
         values, vectors = np.linalg.eigh(chosen @ covariance @ chosen.T)
         values = (np.maximum(values, 0) + FAINTEST_INPUT) * len(values)
         whitener = (vectors / np.sqrt(values)).T @ chosen
-        return cls(inputs, targets, trust, np.ones(len(trust)), covariance, whitener)
+        is_smooth = bool(np.sum(np.diff(inputs) ** 2 @ shares[1:]) < SMOOTH * covariance.trace())
+        return cls(inputs, targets, trust, np.ones(len(trust)), covariance, whitener, is_smooth)
 
 
 @dataclass(slots=True)
@@ -68,6 +73,8 @@ class Fit:
     slack: Array
     """One minus the leverage of each sample."""
     error: float
+    score: float
+    """The error to compare kernels by. Narrow ones get no credit for copying adjacent samples."""
     ridge: float
 
 
@@ -87,7 +94,7 @@ def fit(
     prior = np.zeros((linear + len(factor), len(raw)))
     prior[0, 0] = 1.0
     prior[1:linear, 1 : 1 + width] = samples.whitener
-    prior[linear:, 1 + width :] = np.linalg.inv(factor)
+    prior[linear:, 1 + width :] = _inverse_of_lower(factor)
     root = np.sqrt(samples.trust)
     features, targets = prior @ raw, samples.targets * root
     features *= root
@@ -101,9 +108,10 @@ def fit(
     def leave_one_out(ridges: Array) -> tuple[Array, Array]:
         inverses = 1 / (values + ridges[:, np.newaxis])
         slack = np.maximum(1 - inverses @ squares, 1e-9)
-        pairs = zip(projections, targets, strict=True)
-        misses = sum(((inverses * part) @ rotated - target) ** 2 for part, target in pairs)
-        return misses / (slack * slack), slack
+        misses = (inverses * projections[:, np.newaxis]) @ rotated
+        misses -= targets[:, np.newaxis]
+        misses /= slack
+        return np.einsum("prn,prn->rn", misses, misses), slack
 
     # A survey by decades, unless a kindred fit has shown where to look; then a closer look.
     least = max(least, RIDGES[0] if count > 2 * len(values) else LEAST_YOUNG_RIDGE)
@@ -123,7 +131,20 @@ def fit(
     scale = 1 / np.sqrt(strengths[:size])
     weights[:, :size] = projections * scale
     model.transform[:size] = (scale[:, np.newaxis] * vectors) @ prior
-    return Fit(model, weights, strengths, raw, misses[best], slack[best], errors[best], ridge)
+    error = score = errors[best]
+    if samples.is_smooth and budget and count >= RUN * LEAST_RUNS:
+        rotated *= scale[:, np.newaxis]
+        score = _leave_runs_out(rotated, targets - weights[:, :size] @ rotated)
+    return Fit(model, weights, strengths, raw, misses[best], slack[best], error, score, ridge)
+
+
+def _leave_runs_out(features: Array, residuals: Array) -> float:
+    """The mean squared error when runs of samples are left out together."""
+    whole = features.shape[1] // RUN * RUN
+    runs = features[:, -whole:].reshape(len(features), -1, RUN).transpose(1, 0, 2)
+    slack = (1 + 1e-9) * np.eye(RUN) - runs.transpose(0, 2, 1) @ runs
+    misses = np.linalg.solve(slack, residuals[:, -whole:].T.reshape(len(runs), RUN, -1))
+    return float(np.vdot(misses, misses) / whole)
 
 
 def _best_ridge(errors: Array) -> int:
@@ -146,7 +167,7 @@ def slopes(fitted: Fit) -> Array:
 
 
 def _choose_centres(points: Array, budget: int, odds: Array) -> tuple[Array, Array]:
-    """Centres among the points, and the Cholesky factor of their Gram matrix."""
+    """Centres among the points, and (in a lower triangle) their Gram matrix's Cholesky factor."""
     count = points.shape[1]
     if budget == 0:
         return points[:, :0].copy(), np.empty((0, 0))
@@ -157,7 +178,7 @@ def _choose_centres(points: Array, budget: int, odds: Array) -> tuple[Array, Arr
         points = points.take(drawn, axis=1)
     columns, pivots = np.empty((budget, points.shape[1])), np.empty(budget, np.int64)
     size = _pivoted_cholesky(points, odds.astype(float), columns, pivots)
-    return points.take(pivots[:size], axis=1), np.tril(columns[:size, pivots[:size]].T)
+    return points.take(pivots[:size], axis=1), columns[:size, pivots[:size]].T.copy()
 
 
 @compiled
@@ -198,6 +219,21 @@ def _pivoted_cholesky(points: Array, odds: Array, columns: Array, pivots: Array)
             unexplained[i] = left if left > SPANNED else 0.0
         unexplained[pivot] = 0.0
     return len(pivots)
+
+
+@compiled
+def _inverse_of_lower(factor: Array) -> Array:
+    """By substitution, in a third of the time of a general inverse."""
+    inverse = np.zeros(factor.shape)
+    for i in range(len(factor)):
+        inverse[i, i] = 1.0
+        for k in range(i):
+            entry, earlier, row = factor[i, k], inverse[k], inverse[i]
+            for j in range(k + 1):
+                row[j] -= entry * earlier[j]
+        for j in range(i + 1):
+            inverse[i, j] /= factor[i, i]
+    return inverse
 
 
 @compiled

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
 from tapwise.kernel.auto import stream
 from tapwise.kernel.auto.judging import LEAST_TRUST, OUTLIER, POWER_CLIP
@@ -48,9 +49,20 @@ def standardize(state: State) -> None:
 def has_moved(state: State) -> bool:
     """Whether the newest regressors lie far outside those that set the standardization."""
     rows = state.rows.take(newest(state, REVIEW_GAP), axis=1)
-    sizes = np.abs(rows - state.origin[:, np.newaxis]) * state.gain[:, np.newaxis]
-    has_woken = ((np.ptp(rows, axis=1) > 1e-9 * np.abs(state.origin)) & (state.gain == 0)).any()
-    return bool(has_woken or np.mean(sizes.max(axis=0) > MOVED) > 1 / 4)
+    return _has_moved(rows, state.origin, state.gain)
+
+
+@compiled
+def _has_moved(rows: Array, origin: Array, gain: Array) -> bool:
+    outside = 0
+    for j in range(rows.shape[1]):
+        is_far = False
+        for k in range(len(rows)):
+            if gain[k] == 0 and abs(rows[k, j] - rows[k, 0]) > 1e-9 * abs(origin[k]):
+                return True  # an entry that was constant has begun to vary
+            is_far |= abs(rows[k, j] - origin[k]) * gain[k] > MOVED
+        outside += is_far
+    return 4 * outside > rows.shape[1]
 
 
 def samples(state: State, slots: Array) -> Samples:

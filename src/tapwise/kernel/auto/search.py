@@ -14,7 +14,7 @@ FIRST_REACH, LEAST_REACH, MOST_REACH = 0.5, 1 / 24, 8.0
 STEPS = (math.sqrt(2), 1 / math.sqrt(2))
 LEAP, LEAP_REACH, LEAP_BACK = 0.0, 1.2, 0.25
 """Very wide kernels all act as polynomials, a plateau that only a leap enters or leaves."""
-WIDE_MOVES = (1 / 1.6, 1.6, LEAP)
+WIDE_MOVES = (*reversed(STEPS), LEAP)
 BETTER, MUCH_BETTER = 0.999, 0.98
 """A step, or a leap, must bring the error down to this share."""
 BETTER_TURNED = 0.9
@@ -41,8 +41,8 @@ def improve(best: Fit, samples: Samples, budget: int, search: Search) -> Fit:
     """Try a change of width and one of shape, and go on with each while it gains much."""
     for attempt in (partial(try_width, moves=WIDE_MOVES), try_shape):
         for _ in range(MOST_ROUNDS if len(samples.trust) >= ENOUGH_TO_PURSUE else 1):
-            before, best = best.error, attempt(best, samples, budget, search)
-            if not best.error < WORTH_PURSUING * before:
+            before, best = best.score, attempt(best, samples, budget, search)
+            if not best.score < WORTH_PURSUING * before:
                 break
     return best
 
@@ -56,7 +56,11 @@ def try_width(
         return best
     if leaps := move == LEAP:
         is_wide = reach < LEAP_REACH / 2
-        far = round_metric(metric.any(axis=0), LEAP_REACH) if is_wide else LEAP_BACK * metric
+        far = (
+            round_metric(np.abs(metric).sum(axis=0) > 0, LEAP_REACH)
+            if is_wide
+            else LEAP_BACK * metric
+        )
         winner = _contest(best, fit(samples, far, budget), MUCH_BETTER)
     # A kernel that new samples have put out of range may only step back towards it.
     elif min(LEAST_REACH, reach) < move * reach < max(MOST_REACH, reach):
@@ -92,7 +96,7 @@ def try_shape(best: Fit, samples: Samples, budget: int, search: Search) -> Fit:
 
 
 def _contest(best: Fit, challenger: Fit, margin: float) -> Fit:
-    return challenger if challenger.error < margin * best.error else best
+    return challenger if challenger.score < margin * best.score else best
 
 
 def _reach(metric: Array, samples: Samples) -> float:

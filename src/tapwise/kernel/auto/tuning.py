@@ -109,14 +109,14 @@ def _refit_long(state: State, budget: int, searching: bool, outdated: bool) -> N
         samples, best = _fit_to_ring(state, budget)
         searching, state.schedule.neighbours_at = True, 0
 
-    schedule, first_error = state.schedule, best.error
+    schedule, first_score = state.schedule, best.score
     if searching:
         best = search.improve(best, samples, budget, state.searches[LONG])
         schedule.searched_at = int(state.counts[STORED])
     if schedule.searched_at < WINDOW:
         schedule.search_gap = max(FIRST_FIT, schedule.searched_at // GROWTH)
     else:
-        settled = searching and not outdated and best.error >= PROGRESS * first_error
+        settled = searching and not outdated and best.score >= PROGRESS * first_score
         gap = 2 * schedule.search_gap if settled else schedule.search_gap // 2
         schedule.search_gap = min(max(gap, SEARCH_GAPS[0]), SEARCH_GAPS[1])
         # A shorter gap must not put the next search in the past.

@@ -160,4 +160,4 @@ def _outlook(stored: dict[str, Any], inputs: int) -> Outlook:
             raise ValueError("it lacks its filter")
         fields["direct_kernel"] = Learner(**learner | {"terms": terms(learner["terms"])})
     fields["extent"] = Extent(**fields["extent"])
-    return Outlook(**stored | {"members": Members(**fields)})
+    return Outlook(Members(**fields), stored["leads"], stored["shares"], stored["stds"])

@@ -24,7 +24,7 @@ class Problem:
     """A checked series with its inputs. A complex series counts as two, each the other's input."""
 
     def __init__(self, series: ArrayLike, inputs: ArrayLike | None) -> None:
-        self._labelled = series if _is_pandas(series) else None
+        self._labelled: Any = series if _is_pandas(series) else None
         if self._labelled is not None:
             calendar.check_order(self._labelled.index)
         self.series = _checked(series, "series", MAX_SERIES)
@@ -79,7 +79,6 @@ class Problem:
 
     def _like(self, values: Array, index: Any) -> Any:
         pandas, given = sys.modules["pandas"], self._labelled
-        assert given is not None
         if values.ndim == 1:
             return pandas.Series(values, index, name=given.name)
         return pandas.DataFrame(values, index, given.columns)
