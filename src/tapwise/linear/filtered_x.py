@@ -27,11 +27,14 @@ _PROBE_SAMPLES_A_TAP = 8
 _MOST_PROBED_TAPS = 2048
 _CLEAR_OF_NOISE = 3.0  # a probed tap is worth keeping at this many times its own variance
 
-# The howl detector: running powers, the peak of x, and the error that noise alone has caused.
-_WATCH_SIZE = 5
-_ERROR, _ANTI_NOISE, _REFERENCE, _PEAK_REFERENCE, _NOISE = range(_WATCH_SIZE)
-_WATCH_RATE = 1 / 64
-_HOWL = 1000.0
+# What is watched: running powers, and the peaks of x and of an error that was mere noise.
+_WATCH_SIZE = 8
+_ERROR, _ANTI_NOISE, _REFERENCE, _SLOW_ERROR, _SLOW_NOISE = range(5)
+_PEAK_REFERENCE, _PEAK_NOISE, _SAMPLES = range(5, _WATCH_SIZE)
+_FAST, _SLOW = 1 / 64, 1 / 4096
+_HELPS = 0.9  # the share of the noise left by a controller that does some good
+_BLAMELESS = 1 / 16  # the share of the error under which the loudspeaker is not its cause
+_HOWL, _JUMP = 1000.0, 100.0
 
 
 @dataclass
@@ -57,6 +60,10 @@ class FxLMS(GradientFilter[FxState]):
 
     `push` and `learn` run a live loop a sample at a time and `adapt` a block at a time.
     `simulate` closes the loop in software, and `from_probe` measures the secondary path.
+
+    If x jumps by 20 dB while the controller is doing no good, as when a machine starts, the weights
+    are cleared: they have learned only hiss, and would play it back loudly.
+
 
     Parameters
     ----------
@@ -226,17 +233,24 @@ class FxLMS(GradientFilter[FxState]):
         filtered[-len(state.filtered) :], played[count:] = state.filtered, state.played
         path = self._secondary.astype(line.dtype, copy=False)
         rule = (self.step, self.leak, ridge_code(self.ridge), self.modified)
-        memory = (state.weights, state.levels, state.watch)
+        lines, sounds = (line, filtered, played), (heard, output)
         if not _control(
-            *memory, line, filtered, played, self._channels, path, room, heard, output, *rule
+            state.weights,
+            state.levels,
+            state.watch,
+            lines,
+            self._channels,
+            path,
+            room,
+            sounds,
+            rule,
         ):
-            error = step_too_large(self, self.step, self._safe_step())
             if self.step <= self._safe_step():
                 raise DivergenceError(
                     f"FxLMS diverged with step={self.step:g} and has been reset; the secondary "
                     "path is probably wrong in sign or delay, so measure it again with from_probe"
                 )
-            raise error
+            raise step_too_large(self, self.step, self._safe_step())
         state.filtered[:] = filtered[: len(state.filtered)]
         state.played[:] = played[: len(state.played)]
 
@@ -261,20 +275,16 @@ def _control(
     weights: Array,
     levels: Array,
     watch: Array,
-    line: Array,
-    filtered: Array,
-    played: Array,
+    lines: tuple[Array, Array, Array],
     channels: int,
     path: Array,
     room: Array,
-    heard: Array,
-    output: Array,
-    step: float,
-    leak: float,
-    ridge: float,
-    modified: bool,
+    sounds: tuple[Array, Array],
+    rule: tuple[float, float, float, bool],
 ) -> bool:
     """Play and learn. The output reaches `heard` through `room`. Return False on divergence."""
+    (line, filtered, played), (heard, output) = lines, sounds
+    step, leak, ridge, modified = rule
     number, path_gain = weights.dtype.type, 0.0
     for k in range(len(path)):
         path_gain += power(path[k])
@@ -302,6 +312,11 @@ def _control(
         if error != error:
             continue
 
+        if _wakes(watch, reference):
+            _clear(levels)
+            _clear(watch)
+            _clear(weights)
+            watch[_PEAK_NOISE] = power(y) * path_gain  # that sample has been played
         anti_noise = _dot(path, past)
         drive = error - anti_noise + modelled if modified else error
         norm = ridge_now(levels, ridge, len(weights) // channels) + energy
@@ -311,7 +326,7 @@ def _control(
 
         # The ridge follows x, not the filtered x, which is faint until the path's delay is over.
         sums = (1.0, reference, power(error - anti_noise), power(error), power(anti_noise))
-        if not review(levels, weights, sums, 0.0) or _howls(watch, sums[3], sums[4], reference):
+        if not review(levels, weights, sums, 0.0) or _howls(watch, sums):
             return False
     return True
 
@@ -333,15 +348,32 @@ def _spaced_dot(path: Array, past: Array, spacing: int) -> Any:
 
 
 @part
-def _howls(watch: Array, error: float, anti_noise: float, reference: float) -> bool:
+def _clear(values: Array) -> None:
+    for k in range(len(values)):
+        values[k] = 0
+
+
+@part
+def _wakes(watch: Array, reference: float) -> bool:
+    """Whether the source has just started, so that the weights have learned nothing but hiss."""
+    is_idle = watch[_SLOW_ERROR] > _HELPS * watch[_SLOW_NOISE]
+    return is_idle and watch[_SAMPLES] > 4 / _FAST and reference > _JUMP * watch[_PEAK_REFERENCE]
+
+
+@part
+def _howls(watch: Array, sums: tuple[float, ...]) -> bool:
     """Whether the error has grown far beyond any that the loudspeaker was not the cause of."""
-    watch[_ERROR] += _WATCH_RATE * (error - watch[_ERROR])
-    watch[_ANTI_NOISE] += _WATCH_RATE * (anti_noise - watch[_ANTI_NOISE])
-    watch[_REFERENCE] += _WATCH_RATE * (reference - watch[_REFERENCE])
+    _, reference, noise, error, anti_noise = sums
+    watch[_SAMPLES] += 1
+    watch[_ERROR] += _FAST * (error - watch[_ERROR])
+    watch[_ANTI_NOISE] += _FAST * (anti_noise - watch[_ANTI_NOISE])
+    watch[_REFERENCE] += _FAST * (reference - watch[_REFERENCE])
+    watch[_SLOW_ERROR] += _SLOW * (error - watch[_SLOW_ERROR])
+    watch[_SLOW_NOISE] += _SLOW * (noise - watch[_SLOW_NOISE])
     if watch[_REFERENCE] > watch[_PEAK_REFERENCE]:  # a louder source makes a louder noise
-        if watch[_ANTI_NOISE] > watch[_NOISE] and watch[_PEAK_REFERENCE] > 0:
-            watch[_NOISE] *= watch[_REFERENCE] / watch[_PEAK_REFERENCE]
+        if watch[_SLOW_ERROR] < _HELPS * watch[_SLOW_NOISE] and watch[_PEAK_REFERENCE] > 0:
+            watch[_PEAK_NOISE] *= watch[_REFERENCE] / watch[_PEAK_REFERENCE]
         watch[_PEAK_REFERENCE] = watch[_REFERENCE]
-    if watch[_ERROR] > 16 * watch[_ANTI_NOISE] or watch[_NOISE] == 0:
-        watch[_NOISE] = max(watch[_NOISE], watch[_ERROR])
-    return not watch[_ERROR] <= _HOWL * watch[_NOISE]
+    if watch[_ANTI_NOISE] < _BLAMELESS * watch[_ERROR] or not watch[_PEAK_NOISE]:
+        watch[_PEAK_NOISE] = max(watch[_PEAK_NOISE], watch[_ERROR])
+    return not watch[_ERROR] <= _HOWL * watch[_PEAK_NOISE]

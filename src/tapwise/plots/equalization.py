@@ -1,5 +1,7 @@
 """Equalized symbols."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -16,7 +18,7 @@ def constellation_figure(symbols: Array, decisions: Array, points: Array, phase:
     axes = figure.subplot_mosaic("AB;AC", width_ratios=(1, 1.2))
     shown = np.arange(0, len(symbols), 1 + len(symbols) // _MOST_POINTS)
     reach = 0.6 * abs(points - points.mean()).max()
-    dots = {"s": 4, "alpha": 0.4, "linewidths": 0}
+    dots: dict[str, Any] = {"s": 4, "alpha": 0.4, "linewidths": 0}
     if np.iscomplexobj(symbols):
         axes["A"].scatter(symbols[shown].real, symbols[shown].imag, **dots)
         axes["A"].scatter(points.real, points.imag, marker="+", color="tab:red", linewidths=1)

@@ -33,7 +33,7 @@ def transmit(
     """
     spread = np.zeros(len(sent) * samples_per_symbol, sent.dtype)
     spread[::samples_per_symbol] = sent
-    signal = np.convolve(spread, channel)[: len(spread)]
+    signal = np.convolve(spread, np.asarray(channel))[: len(spread)]
     if np.any(offset):
         cycles = np.cumsum(np.broadcast_to(offset, len(signal))) / samples_per_symbol
         signal = signal * np.exp(2j * np.pi * cycles)

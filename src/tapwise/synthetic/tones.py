@@ -18,7 +18,8 @@ def sway(count: int, period: float, seed: Seed) -> NDArray[Any]:
     """A smooth random curve of about unit deviation, with swings near `period` samples long."""
     rng = np.random.default_rng(seed)
     turns = 2 * np.pi * np.arange(count) / period
-    return sum(np.cos(rng.uniform(0.3, 1.7) * turns + rng.uniform(0, 7)) for _ in range(4)) / 2**0.5
+    waves = [np.cos(rng.uniform(0.3, 1.7) * turns + rng.uniform(0, 7)) for _ in range(4)]
+    return np.sum(waves, axis=0) / 2**0.5
 
 
 def mains_hum(

@@ -1,11 +1,12 @@
 """Recovering the symbols that were sent through a dispersive channel."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from tapwise.core import signals
 from tapwise.core.saving import Saveable, fields_of
@@ -14,8 +15,8 @@ from tapwise.core.signals import Array
 from tapwise.tasks.equalizer import search
 from tapwise.tasks.equalizer.constellations import Constellation, constellation_of
 from tapwise.tasks.equalizer.link import Link
-from tapwise.tasks.equalizer.tracking import track, with_best_phase
 from tapwise.tasks.equalizer.loop import Equalizer, decide
+from tapwise.tasks.equalizer.tracking import track, with_best_phase
 from tapwise.tasks.estimate import as_recording, decibels
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _LEAST_KNOWN = 8
 _LEAST_BLIND = 200
 _MOST_SAMPLES_PER_SYMBOL = 1024
+_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
 _JUDGED = 1024  # symbols in each of the stretches that must all be locked
 
 
@@ -88,7 +90,9 @@ class EqualizerModel(Saveable):
             complex(stored["bias"]),
             float(stored["phase"]),
             float(stored["frequency"]),
-            *(nonnegative(name, stored[name]) for name in ("phase_gain", "frequency_gain", "step")),
+            nonnegative("phase_gain", stored["phase_gain"]),
+            nonnegative("frequency_gain", stored["frequency_gain"]),
+            nonnegative("step", stored["step"]),
             positive("shrinkage", stored["shrinkage"]),
         )
         spacing = _checked_spacing(content["samples_per_symbol"])
@@ -217,7 +221,7 @@ class _Attempt(NamedTuple):
 
 def _attempt(link: Link, *, levelled: bool) -> _Attempt | None:
     """Design an equalizer and run it; None if there is training and it was not found."""
-    with threadpool_limits(1, "blas"):  # threads only hinder matrices as small as these
+    with _thread_pools().limit(limits=1, user_api="blas"):  # they hinder small matrices
         design, fits_training = search.best_design(link)
         if not fits_training and link.trained:
             return None

@@ -121,7 +121,7 @@ def remove_hum(signal: ArrayLike, rate: float, *, frequency: float | None = None
         found, mean = np.zeros(table.shape[1], bool), None
         interference, times, frequencies, harmonics = np.zeros_like(x), np.empty(0), np.empty(0), []
     else:
-        found = hum.present.reshape(table.shape[1], -1).any(axis=1)
+        found = hum.present.reshape(table.shape[1], -1).max(axis=1)
         for row, rest in zip(hum.rows, rests, strict=True):
             row[rest] = 0
         interference = np.stack(hum.rows, axis=1).view(x.dtype).reshape(x.shape)
@@ -181,5 +181,5 @@ def _find(
 
 def _looks_like_mains(sighting: Sighting) -> bool:
     """A lone tone at a high multiple, such as 1 kHz, is more likely wanted than hum."""
-    lines = sighting.lines.any(axis=0)
+    lines = sighting.lines.max(axis=0)
     return bool(lines[:2].any() or lines[:12].sum() >= 3)

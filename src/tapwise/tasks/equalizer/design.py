@@ -8,7 +8,6 @@ import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg.blas import zherk
 
-
 from tapwise.core.signals import Array
 from tapwise.tasks.equalizer.link import Link
 from tapwise.tasks.equalizer.loop import Equalizer, Pass, polish, run

@@ -127,7 +127,7 @@ class Link:
 
 @compiled
 def _clean(samples: Array, gaps: Array, spacing: int) -> bool:
-    """Mark and zero gaps and spikes, and take out a clear offset. Return whether anything varies."""
+    """Mark and zero gaps and spikes, and take out a clear offset. Say if anything varies."""
     block = _BLOCK * spacing
     energies, peaks = np.zeros(len(samples) // block + 3), np.zeros(len(samples) // block + 3)
     for index in range(1, len(energies) - 1):

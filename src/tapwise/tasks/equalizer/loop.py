@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-
-from tapwise.core.compiling import compiled, part
+from tapwise.core.compiling import compiled, compiled_in_place, part
 from tapwise.core.signals import Array
 from tapwise.tasks.equalizer.link import Link
 
@@ -70,8 +69,10 @@ def run(link: Link, equalizer: Equalizer, symbols: range) -> Pass:
     soft, phases = np.empty(count, complex), np.empty(count)
     lead = len(e.feedback)
     targets = np.zeros(lead + count, complex)
-    known_past = np.nan_to_num(link.known[max(symbols.start - lead, 0) : symbols.start])
-    past = e.past[max(len(e.past) - lead, 0) :] if len(e.past) else known_past
+    known = link.known[max(symbols.start - lead, 0) : symbols.start]
+    past = (
+        e.past[max(len(e.past) - lead, 0) :] if len(e.past) else np.where(known == known, known, 0)
+    )
     targets[lead - len(past) : lead] = past
     forward = np.array([e.forward.real, e.forward.imag]) / e.shrinkage
     feedback = e.feedback[::-1] / e.shrinkage
@@ -89,6 +90,7 @@ def run(link: Link, equalizer: Equalizer, symbols: range) -> Pass:
         soft,
         targets,
         phases,
+        np.empty((2, _BATCH), complex),
     )
     final = replace(
         e,
@@ -117,7 +119,7 @@ def _lost(link: Link, equalizer: Equalizer, symbols: range) -> Array:
     return missing
 
 
-@compiled
+@compiled_in_place
 def _run(
     window: Array,
     spacing: int,
@@ -132,12 +134,13 @@ def _run(
     soft: Array,
     targets: Array,
     phases: Array,
+    scratch: Array,
 ) -> tuple[float, float, float]:
     """The weights move once a batch, which takes their sums out of the chain of decisions."""
     phase, frequency, phase_gain, frequency_gain, step, shrinkage = settings
     taps, lead = forward.shape[1], len(feedback)
-    filtered, pulls = np.empty(_BATCH, np.complex128), np.empty(_BATCH, np.complex128)
-    misfit, counted = 0.0, 0
+    filtered, pulls = scratch[0], scratch[1]
+    misfit, counted, miss = 0.0, 0, 0.0
     for start in range(0, len(soft), _BATCH):
         size = min(_BATCH, len(soft) - start)
         energy = float(taps + lead)
@@ -151,7 +154,7 @@ def _run(
             n = start + i
             unturn = back * _turn_back(nudge)
             z, past = filtered[i] * unturn, targets[n:]
-            for k in range(lead):
+            for k in range(np.uintp(lead)):
                 z += feedback[k] * past[k]
             target = known[n] if known[n] == known[n] else _nearest(z, points, grid)
             phases[n], error = phase + nudge, target - z
@@ -163,10 +166,11 @@ def _run(
                 pulls[i] = (target - shrinkage * z) * unturn.conjugate()
                 misfit += error.real**2 + error.imag**2
                 counted += 1
-            miss = -(error * target.conjugate()).imag
-            miss = min(max(miss, -_MOST_PHASE_ERROR), _MOST_PHASE_ERROR)
+            # The loop acts a symbol late, so that the next rotation need not wait for a decision.
             frequency += frequency_gain * miss
             nudge += phase_gain * miss + (frequency - batch_frequency)
+            miss = -(error * target.conjugate()).imag
+            miss = min(max(miss, -_MOST_PHASE_ERROR), _MOST_PHASE_ERROR)
             phase += batch_frequency
             back *= turn
         phase += nudge

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erfc
 
-
 from tapwise.tasks.equalizer import design
 from tapwise.tasks.equalizer.acquisition import Found, find_training
 from tapwise.tasks.equalizer.blind import blind_starts
@@ -106,8 +105,10 @@ def _shifted(link: Link, old: Design, shift: int, turn: complex) -> Design:
     phase = old.equalizer.phase + skipped * old.equalizer.frequency - np.angle(turn)
     moved = shift * link.spacing
     equalizer = replace(old.equalizer, first=old.equalizer.first - moved, phase=float(phase))
-    soft, targets, phases, *rest = old.done.part(slice(skipped, skipped + len(symbols)))
-    done = Pass(soft * turn, targets * turn, phases - np.angle(turn), *rest)
+    done = old.done.part(slice(skipped, skipped + len(symbols)))
+    done = done._replace(
+        soft=done.soft * turn, targets=done.targets * turn, phases=done.phases - np.angle(turn)
+    )
     return Design(equalizer, symbols, old.delay - moved, done)
 
 

@@ -44,7 +44,8 @@ class Carrier:
             )
             return (real + 1j * imag) / 2
         amplitudes = np.zeros((len(orders), len(self.phase)), complex)
-        _demodulate(signal, self.phase, self.hop, orders, amplitudes)
+        if len(orders):
+            _demodulate(signal, self.phase, self.hop, orders, amplitudes)
         return amplitudes
 
     def add(self, amplitudes: Array, orders: Array, signal: Array) -> None:

@@ -38,10 +38,10 @@ class Hum:
 def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
     """The hum in channels whose `gaps` are bridged. Those samples of `rows` are overwritten."""
     samples, frequency = len(rows[0]), sighting.frequency
-    cycles = np.clip(int(samples * frequency / _LEAST_KNOTS), 1, _HOP_CYCLES)
-    steady = Carrier.steady(frequency, samples, max(2, round(cycles / frequency)))
-    usable = np.array([steady.usable(samples, missing) for missing in gaps])
     orders, stands_out = _orders(sighting)
+    hop = _hop(frequency, orders[stands_out.any(axis=0)], samples)
+    steady = Carrier.steady(frequency, samples, hop)
+    usable = np.array([steady.usable(samples, missing) for missing in gaps])
     # At the Nyquist frequency a line meets its mirror image: it shows twice, and has no phase.
     mirrored = 0.5 - folded(orders * frequency) < _APART / 2 * frequency
     leads = stands_out & (orders <= max(_LEADING_ORDERS, orders[stands_out.any(axis=0)][0]))
@@ -51,7 +51,7 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
     def demodulate(wanted: Array) -> list[Array]:
         carrier = Carrier(steady.phase + wander, steady.hop)
         return run_each(
-            lambda c: carrier.demodulate(rows[c], orders[wanted[c]]) if wanted[c].any() else _NONE,
+            lambda c: carrier.demodulate(rows[c], orders[wanted[c]]),
             len(rows),
             work=10.0 * samples * wanted.sum(),
         )
@@ -61,7 +61,7 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
         channel, column = np.nonzero(wanted)
         if not len(channel):
             return wander
-        seen = np.concatenate([part for part in demodulate(wanted) if len(part)])
+        seen = np.concatenate(demodulate(wanted))
         clearest = np.argsort(-_clarity(seen) * orders[column])[:_MOST_LEADERS]
         seen, channel, column = seen[clearest], channel[clearest], column[clearest]
         better = wander
@@ -93,11 +93,21 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
                 bridge(rest, missing)
                 row[missing] = rest[missing] + hum[missing]
     return Hum(
-        hums, Carrier(steady.phase + wander, steady.hop), orders, present, sounding.any(axis=0)
+        hums, Carrier(steady.phase + wander, steady.hop), orders, present, np.max(sounding, axis=0)
     )
 
 
-_NONE = np.empty((0, 0), complex)
+def _hop(frequency: float, orders: Array, samples: int) -> int:
+    """Samples between knots, such that a null of the window falls on what is nearest to a line.
+
+    That is the next harmonic, unless a line is so high that its mirror image is closer.
+    """
+    hop = np.clip(int(samples * frequency / _LEAST_KNOTS), 1, _HOP_CYCLES) / frequency
+    to_image = 1 - 2 * folded(orders * frequency)
+    nearest = to_image[to_image > _APART * frequency].min(initial=1)
+    if nearest < frequency / 2 and samples * nearest > _LEAST_KNOTS:
+        hop = max(2, round(2 * hop * nearest)) / (2 * nearest)
+    return max(2, round(hop))
 
 
 def _clarity(seen: Array) -> Array:

@@ -16,7 +16,8 @@ LEAST_FRAMES = 3
 _LONGEST_FRAME = 2**16
 _FRAMES_FOR_SHAPE = 64
 _BINS_FOR_LEVEL = 128
-_DYNAMIC_RANGE = 1e-11
+_FAINTEST = 1e-12  # a power; the signal peaks at about 1
+_FINE_FRAME = 1024
 
 # Contrasts are powers over the noise floor.
 _SEED = 9.0
@@ -42,29 +43,43 @@ class Ridge(NamedTuple):
     frequencies: Array
     """In cycles a sample."""
     power: float
-    """The median square of the amplitude."""
+    """The mean square of the amplitude."""
 
 
 def find_ridges(signal: Array) -> list[Ridge]:
     """Ridges at every frame length, the most coherent first. One tone gives several."""
-    ridges, frame = [], SHORTEST_FRAME
-    while frame <= min(max(len(signal) // 3, SHORTEST_FRAME), _LONGEST_FRAME):
-        ridges += _ridges_at(signal, frame)
-        frame *= 2
+    narrow = signal.astype(np.complex64 if np.iscomplexobj(signal) else np.float32)
+    longest = min(2 * scipy.fft.prev_fast_len(len(signal) // 4, True), _LONGEST_FRAME)
+    frames = [longest, *(2**k for k in range(16, 0, -1) if SHORTEST_FRAME <= 2**k < 0.7 * longest)]
+    ridges, fine_floor = [], None
+    for frame in frames:
+        power = _spectrogram(narrow, frame)
+        if not power.any():
+            continue
+        floor = _floor(power)
+        if fine_floor is not None:  # to a short frame, a band of noise looks like one peak
+            places, fine_places = (np.linspace(0, 1, len(each)) for each in (floor, fine_floor))
+            floor = np.maximum(floor, np.interp(places, fine_places, fine_floor) / frame)
+        elif frame <= min(_FINE_FRAME, len(signal) // 4):
+            fine_floor = floor * frame
+        ridges += _ridges_in(power, floor, frame, np.iscomplexobj(signal))
     return sorted(ridges, key=lambda ridge: -ridge.merit)
 
 
-def _ridges_at(signal: Array, frame: int) -> list[Ridge]:
-    is_complex, hop = np.iscomplexobj(signal), frame // 2
+def _spectrogram(signal: Array, frame: int) -> Array:
+    """Squared amplitudes in frames that overlap by half, with frequency rising along each row."""
+    is_complex = np.iscomplexobj(signal)
     window = (np.hanning(frame + 1)[:-1] * ((2 if is_complex else 4) / frame)).astype(np.float32)
-    narrow = signal.astype(np.complex64 if is_complex else np.float32)
-    frames = sliding_window_view(narrow, frame)[::hop] * window
+    frames = sliding_window_view(signal, frame)[:: frame // 2] * window
     spectra = scipy.fft.fftshift(scipy.fft.fft(frames), 1) if is_complex else scipy.fft.rfft(frames)
-    power = spectra.real**2 + spectra.imag**2
-    del frames, spectra
-    if len(power) < LEAST_FRAMES or not power.any():
-        return []
-    contrast = _over_floor(power)
+    return spectra.real**2 + spectra.imag**2
+
+
+def _ridges_in(power: Array, floor: Array, frame: int, is_complex: bool) -> list[Ridge]:
+    contrast, hop = power / floor.astype(np.float32), frame // 2
+    thinned = contrast[:, :: 1 + len(floor) // _BINS_FOR_LEVEL]  # the noise may swell at times
+    level = np.partition(thinned, thinned.shape[1] // 2)[:, thinned.shape[1] // 2] / math.log(2)
+    contrast /= np.maximum(level, 1)[:, np.newaxis]
     # Near zero a real tone meets its mirror image, and drift would pass for a tone.
     margin = 1 if is_complex else 2
     seeds = np.flatnonzero(contrast > _SEED)
@@ -78,22 +93,17 @@ def _ridges_at(signal: Array, frame: int) -> list[Ridge]:
         merit = np.log(contrast[cells] + 1).mean() - _COHERENCE * math.log(frame)
         merit += _ENDURANCE * math.log(count * hop)
         frequencies = bins / frame - 0.5 * is_complex
-        ridges.append(Ridge(merit, frame, hop * (rows + 1), frequencies, np.median(power[cells])))
+        ridges.append(Ridge(merit, frame, hop * (rows + 1), frequencies, power[cells].mean()))
     return ridges
 
 
-def _over_floor(power: Array) -> Array:
-    """Divide by a noise floor that is one spectrum, at a level that may change."""
+def _floor(power: Array) -> Array:
+    """The spectrum of the noise: a median over time, and then over neighbouring bins."""
     frames, bins = power.shape
     sample = power[:: 1 + frames // _FRAMES_FOR_SHAPE]
     sample = sample[sample.any(axis=1)] if sample.any() else power[power.any(axis=1)]
-    width = 2 * int(np.clip(256 // len(sample), 8, max(8, bins // 8))) + 1
-    least = _DYNAMIC_RANGE * power.max()
-    shape = median_filter(np.median(sample, axis=0), width, mode="mirror") / math.log(2) + least
-    contrast = power / shape.astype(np.float32)
-    thinned = contrast[:, :: 1 + bins // _BINS_FOR_LEVEL]
-    level = np.partition(thinned, thinned.shape[1] // 2)[:, thinned.shape[1] // 2] / math.log(2)
-    return contrast / np.maximum(level, 1)[:, np.newaxis]
+    width = 2 * int(np.clip(max(256 // len(sample), 16), 8, max(8, bins // 8))) + 1
+    return median_filter(np.median(sample, axis=0), width, mode="mirror") / math.log(2) + _FAINTEST
 
 
 def _are_peaks(contrast: Array, cells: Array, margin: int) -> Array:
@@ -113,6 +123,7 @@ def _follow_all(contrast: Array, seeds: Array, margin: int) -> tuple[Array, Arra
     taken = np.zeros((frames, bins), np.bool_)
     spans, places = np.empty((len(seeds), 3), np.intp), np.empty(contrast.size // 2 + frames)
     path, found, used = np.empty(frames), 0, 0
+    needed = _CONVINCING + 0.7 * math.log(frames / LEAST_FRAMES)  # more frames, more chance ridges
     for seed in seeds:
         row, column = seed // bins, seed % bins
         if taken[row, column]:
@@ -123,11 +134,7 @@ def _follow_all(contrast: Array, seeds: Array, margin: int) -> tuple[Array, Arra
         first, earlier = _follow(contrast, taken, path, row, -1, -slope, margin)
         count = last - first + 1
         score = _worth(contrast[row, column]) + later + earlier
-        if (
-            count < LEAST_FRAMES
-            or score < _CONVINCING + math.log(count)
-            or used + count > len(places)
-        ):
+        if count < LEAST_FRAMES or score < needed + math.log(count) or used + count > len(places):
             continue
         spans[found, 0], spans[found, 1], spans[found, 2] = first, count, used
         for m in range(first, last + 1):

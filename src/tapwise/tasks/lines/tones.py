@@ -59,10 +59,13 @@ class Tone:
 
 
 def extract_tones(residual: Array, gaps: Array) -> list[Tone]:
-    """Subtract every tone from `residual`, in place, and return them. Its `gaps` are bridged."""
+    """Subtract every tone from `residual`, in place, and return them.
+
+    It peaks at about 1, and its `gaps` are bridged.
+    """
     tones: list[Tone] = []
     for _ in range(_MOST_ROUNDS):
-        before, count = np.vdot(residual, residual).real, len(tones)
+        before, count = float(np.vdot(residual, residual).real), len(tones)
         for ridge in find_ridges(residual):
             if tone := _from_ridge(ridge, residual, gaps):
                 tone.add_to(residual, -1)
@@ -74,7 +77,7 @@ def extract_tones(residual: Array, gaps: Array) -> list[Tone]:
             bridge(residual, gaps)
             tones = [new for tone in tones if (new := _refitted(tone, residual, gaps))]
         bridge(residual, gaps)
-        after = np.vdot(residual, residual).real
+        after = float(np.vdot(residual, residual).real)
         if before - after < _WORTH_A_ROUND * after:
             break
     return tones
@@ -85,12 +88,13 @@ def _from_ridge(ridge: Ridge, residual: Array, gaps: Array) -> Tone | None:
     start, stop = (
         int(ridge.times[end]) + side * ridge.frame // 2 for end, side in ((0, -1), (-1, 1))
     )
-    times = np.arange(start, stop + 1, hop)
-    course = np.pad(ridge.frequencies, 1, "reflect", reflect_type="odd")
-    frequencies = np.interp(times, np.r_[start, ridge.times, stop], course)
-    phase = np.pi * hop * np.cumsum(np.r_[0, frequencies[1:] + frequencies[:-1]])
+    times = np.arange(start, stop + hop, hop)
+    course = ridge.frequencies  # continued in a straight line to both ends
+    course = np.concatenate([2 * course[:1] - course[1], course, 2 * course[-1:] - course[-2]])
+    frequencies = np.interp(times, start + ridge.frame // 2 * np.arange(len(course)), course)
+    phase = 2 * np.pi * hop * (np.cumsum(frequencies) - frequencies / 2)
     seen = Carrier(phase, hop).demodulate(residual[start:stop], _FIRST)
-    if np.median(abs(seen[0, 1:-1])) ** 2 < _STILL_THERE * ridge.power:
+    if np.vdot(seen[0, 1:-1], seen[0, 1:-1]).real / (len(times) - 2) < _STILL_THERE * ridge.power:
         return None
     tone = _fitted(Tone(start, stop, hop, phase, seen[0]), residual, gaps, rounds=2)
     for _ in range(_MOST_GROWTHS):

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy.signal import butter, sosfilt
+
+import tapwise as tw
+from benchmarks.enhance import line_enhancer, scenes, snr
+from tapwise.synthetic.noises import coloured, white
+
+N, SCENES = np.arange(8000), dict(scenes(np.random.default_rng(7)))
+TONE, NOISE = np.sin(0.3 * N), white(len(N), 0)
+
+
+@pytest.mark.parametrize(("name", "tones"), SCENES.items(), ids=SCENES)
+def test_beats_a_line_enhancer(name, tones):
+    x = tones + white(len(tones), 8)
+    result = tw.enhance(x)
+    rival = max(snr(line_enhancer(x, taps, 0.03), tones) for taps in (64, 256, 1024))
+    assert snr(result.tonal, tones) > max(rival + 3, 14)
+    np.testing.assert_allclose(result.tonal + result.broadband, x)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_has_no_tones(seed):
+    band = sosfilt(butter(4, [0.2, 0.3], "bandpass", output="sos"), white(len(N), seed))
+    x = np.c_[white(len(N), seed), coloured(len(N), seed) + 7, band, np.ones(len(N))]
+    result = tw.enhance(x)
+    np.testing.assert_array_equal(result.broadband, x)
+    assert "no tones" in repr(result)
+
+
+def test_a_pure_tone_is_all_tonal():
+    result = tw.enhance(TONE)
+    assert result.count == 1 and snr(result.tonal, TONE) > 70
+    np.testing.assert_allclose(result.model.tones[0][0].frequency, 0.3 / (2 * np.pi), rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_complex_tones_in_any_units(unit):
+    tones = np.exp(-0.3j * N) + np.exp(1j * (0.1 * N + 5e-5 * N**2))
+    result = tw.enhance((unit * (tones + white(len(N), 1, is_complex=True))).astype(np.complex64))
+    assert (
+        result.tonal.dtype == np.complex64 and np.mean(abs(result.tonal / unit - tones) ** 2) < 0.01
+    )
+
+
+def test_gaps_and_offsets_stay():
+    x = TONE + NOISE + 100
+    x[3000:3500] = x[::17] = np.nan
+    result = tw.enhance(x)
+    np.testing.assert_array_equal(np.isnan(result.tonal), np.isnan(x))
+    assert np.nanmean((result.tonal - TONE) ** 2) < 0.005
+
+
+def test_model_and_plot(tmp_path):
+    result = tw.enhance(np.c_[TONE + NOISE, NOISE])
+    result.model.save(tmp_path / "tones.npz")
+    np.testing.assert_array_equal(tw.load(tmp_path / "tones.npz").render(), result.tonal)
+    assert result.count.tolist() == [1, 0] and len(result.plot(8000).axes) == 4
+    result.model.tones[0][0].stop -= 4000
+    result.model.save(tmp_path / "tones.npz")
+    with pytest.raises(tw.ModelFileError, match="knots"):
+        tw.load(tmp_path / "tones.npz")
+
+
+def test_too_short():
+    with pytest.raises(ValueError, match="takes 64"):
+        tw.enhance(TONE[:20])

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+
+import tapwise as tw
+from benchmarks.hum import QUALITIES, ecg_scores, notched, sdr
+from tapwise.synthetic.noises import coloured, white
+from tapwise.synthetic.tones import mains_hum, tone
+from tapwise.tasks.lines.smoothing import smooth
+
+RATE, COUNT = 500, 15_000
+WANTED, HUM = coloured(COUNT, 0), 3 * mains_hum(COUNT, RATE, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_beats_the_best_zero_phase_notches(seed):
+    mains, wanted = (50, 60)[seed % 2], coloured(30_000, seed)
+    x = wanted + 3 * mains_hum(len(wanted), RATE, seed + 10, frequency=mains)
+    result = tw.remove_hum(x, RATE)
+    best = max(sdr(notched(x, RATE, mains, quality), wanted) for quality in QUALITIES)
+    assert sdr(result.clean, wanted) > best + 3
+    assert result.frequency == pytest.approx(mains, abs=0.1) and result.harmonics == (1, 2, 3)
+    np.testing.assert_allclose(result.clean + result.interference, x)
+
+
+def test_follows_the_frequency():
+    course = 50 + 0.3 * np.sin(np.arange(COUNT) / 1500)
+    result = tw.remove_hum(WANTED + 3 * tone(course / RATE), RATE)
+    expected = np.interp(result.times, np.arange(COUNT) / RATE, course)
+    np.testing.assert_allclose(result.frequencies[10:-10], expected[10:-10], atol=0.05)
+
+
+def test_ecg(shared):
+    z = np.loadtxt(shared / "data" / "ecg_mains.csv", skiprows=1)
+    fall, damage = ecg_scores(z - z.mean(), tw.remove_hum(z, 1000).clean - z.mean())
+    assert 35 < fall < 43 and damage < -40
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_hum_changes_nothing(seed):
+    rate, n = (128, 500, 8000)[seed % 3], np.arange(4000 * (1 + seed))
+    wanted_tones = sum(np.sin(2 * np.pi * f * n / rate) for f in (10, 45, 1000) if f < rate / 2)
+    x = (coloured(len(n), seed) + seed % 2 * wanted_tones).astype(np.float32)
+    result = tw.remove_hum(x, rate)
+    np.testing.assert_array_equal(result.clean, x, strict=True)
+    assert not result.found and result.frequency is None and "no hum" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("rate", "mains"), [(100, 50), (100, 60), (128, 60), (173.61, 50), (44_100, 60)]
+)
+def test_any_rate(rate, mains):
+    count = max(6000, int(3 * rate))
+    wanted = coloured(count, 2)
+    hum = 3 * mains_hum(count, rate, 3, frequency=mains, harmonics=[1])
+    assert sdr(tw.remove_hum(wanted + hum, rate).clean, wanted) > 17
+
+
+def test_buzz_with_no_fundamental():
+    wanted, sizes = white(40_000, 4), [0, *(1 / np.arange(2, 60) ** 0.5)]
+    result = tw.remove_hum(wanted + 3 * mains_hum(40_000, 8000, 5, harmonics=sizes), 8000)
+    assert result.harmonics == tuple(range(2, 60)) and sdr(result.clean, wanted) > 15
+
+
+@pytest.mark.parametrize("gaps", [slice(5000, 7000), slice(None, None, 7), slice(300)])
+def test_gaps_stay_and_spoil_nothing(gaps):
+    x = WANTED + HUM + 1000
+    x[gaps] = np.nan
+    error = tw.remove_hum(x, RATE).clean - WANTED - 1000
+    np.testing.assert_array_equal(np.isnan(error), np.isnan(x))
+    assert np.nanmean(error**2) < 0.01
+
+
+def test_hum_that_starts_and_silence_that_stays():
+    n = np.arange(COUNT)
+    wanted = WANTED * (n < 13_000)
+    result = tw.remove_hum(wanted + HUM * (n > 5210) * (n < 13_000), RATE)
+    assert not result.interference[:5000].any() and not result.clean[13_000:].any()
+    assert sdr(result.clean, wanted) > 19
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_channels_and_units(unit):
+    x = (unit * np.c_[WANTED + HUM, WANTED[::-1], 0.3 * HUM - WANTED]).astype(np.float32)
+    result = tw.remove_hum(x, RATE)
+    assert result.clean.dtype == np.float32 and result.found.tolist() == [True, False, True]
+    np.testing.assert_array_equal(result.clean[:, 1], x[:, 1])
+    assert sdr(result.clean[:, 2] / unit, -WANTED) > 22
+    both = tw.remove_hum(x[:, 0] + 1j * x[:, 2], RATE).clean / unit
+    assert sdr(both.imag, -WANTED) > 22
+
+
+def test_another_frequency_and_the_model(tmp_path):
+    x = WANTED + mains_hum(COUNT, RATE, 6, frequency=16.7, wander=0.01, harmonics=[1])
+    assert not tw.remove_hum(x, RATE).found
+    result = tw.remove_hum(x, RATE, frequency=16.7)
+    result.model.save(tmp_path / "hum.npz")
+    assert sdr(x[::-1] - tw.load(tmp_path / "hum.npz").apply(x[::-1]), WANTED[::-1]) > 17
+    assert len(result.plot().axes) == 2
+
+
+@pytest.mark.parametrize(
+    ("signal", "rate", "frequency", "message"),
+    [
+        (WANTED[:50], RATE, None, "longer recording"),
+        (WANTED, 0, None, "rate must be above 0"),
+        (WANTED, 50, 50, "slow drift"),
+        (np.array([WANTED, WANTED]), RATE, None, "transpose"),
+    ],
+)
+def test_refusals(signal, rate, frequency, message):
+    with pytest.raises(ValueError, match=message):
+        tw.remove_hum(signal, rate, frequency=frequency)
+
+
+def test_the_smoother_solves_its_penalized_least_squares():
+    rng = np.random.default_rng(0)
+    seen = 9 * np.sin(np.arange(80) / 6) + white(80, rng, is_complex=True)
+    weights = rng.uniform(0.5, 2, 80) * (rng.random(80) > 0.2)
+    level = smooth(seen, weights, 1.0, free=True).level
+    bends = np.diff(np.eye(80), 2, axis=0)
+    pull, stiffness = weights * (seen - level), bends.T @ bends @ level
+    np.testing.assert_allclose(
+        pull, np.vdot(stiffness, pull) / np.vdot(stiffness, stiffness) * stiffness, atol=1e-5
+    )
