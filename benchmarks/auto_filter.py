@@ -6,6 +6,7 @@ DATA is the folder of real recordings. "Excess" is the mean of |output − noise
 """
 
 import argparse
+import ctypes
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from scipy.signal import fftconvolve
 from scipy.stats import levy_stable, norm
 
 import tapwise as tw
-from benchmarks.harness import best_times, print_table, python_peer
+from benchmarks.harness import best_times, c_peer, print_table, python_peer
 from tapwise.core.compiling import compiled
 from tapwise.synthetic import noises
 from tapwise.synthetic.channels import decaying_path, through_paths
@@ -203,6 +204,8 @@ def probes(seed, voice):
     burst = np.repeat([1, 10**1.5, 1], [event, 5000, 15_000])
     yield "burst of noise at 0 dB", db(miss(x, v * burst)[event:][:5000])
     yield "AR noise at −10 dB", db(miss(x, 10**-0.5 * noises.coloured(count, rng))[event:])
+    mild = 10**-0.5 * noises.coloured(count, rng, pole=0.7)
+    yield "mildly coloured noise at −10 dB", db(miss(x, mild)[event:])
     talk = voice[rng.integers(len(voice) - count) :][:count]
     yield "speech as noise at −10 dB", db(miss(x, 10**-0.5 * talk / talk.std())[event:])
     talking = np.repeat([0, 1, 0], [event, 10_000, 10_000]) * talk / talk[event:][:10_000].std()
@@ -299,7 +302,7 @@ def show_long(data):
 def show_probes(data):
     runs = [dict(probes(seed, speech(data))) for seed in SEEDS]
     rows = [(name, max(run[name] for run in runs)) for name in runs[0]]
-    for taps, pace in ((8, 1e-3), (32, 3e-4), (128, 1e-3), (64, 3e-5)):
+    for taps, pace in ((8, 1e-3), (32, 3e-4), (128, 1e-3), (64, 1e-4)):
         rows.append((f"{taps} taps drift by {pace:g}, over NLMS", drift_gap(SEEDS[0], taps, pace)))
     print_table("Probes, worst of three seeds", ["case", "dB"], rows)
     rows = [
@@ -323,19 +326,29 @@ def show_recordings(data):
 
 
 def show_speed(data):
-    padasip, rows = python_peer("padasip"), []
-    for taps in (8, 64, 256, 1024, 4096):
-        case = scene(0, taps, 131_072, "AR", "Gaussian", 30, paths=1)
-        x, d, brief = case.x, case.d, 4000
-        signals = [(x, d), (x.astype(np.float32), d.astype(np.float32))]
-        jobs = [lambda pair=pair: tw.AutoFilter().adapt(*pair) for pair in signals]
-        times = [1e9 * time / len(x) for time in best_times(*jobs, rounds=3)] + [None]
-        if padasip:
-            peer = padasip.filters.FilterNLMS(taps, mu=0.5, w="zeros")
-            given = d[:brief], np.ascontiguousarray(regressors(x[:brief], taps))
-            times[-1] = 1e9 * best_times(lambda f=peer, a=given: f.run(*a), rounds=3)[0] / brief
-        rows.append((taps, *times))
-    print_table("ns a sample", ["true taps", "float64", "float32", "padasip NLMS"], rows)
+    padasip = python_peer("padasip")
+    liquid = c_peer("liquid.c", "liquid", install="gcc libliquid-dev")
+    rows = [(taps, *timings(taps, padasip, liquid)) for taps in (8, 64, 256, 1024, 4096)]
+    columns = ["true taps", "float64", "float32", "padasip NLMS", "liquid-dsp NLMS"]
+    print_table("Nanoseconds a sample", columns, rows)
+
+
+def timings(taps, padasip, liquid):
+    """Nanoseconds a sample. Ours cover the start and one whole period of searching."""
+    count, brief = 131_072, 4000
+    case = scene(0, taps, count, "AR", "Gaussian", 30, paths=1)
+    x, d = case.x.astype(np.float32), case.d.astype(np.float32)
+    matrix, output = np.ascontiguousarray(regressors(case.x[:brief], taps)), np.empty_like(d)
+    addresses = [ctypes.c_void_p(signal.ctypes.data) for signal in (x, d, output)]
+    times = best_times(
+        lambda: tw.AutoFilter().adapt(case.x, case.d),
+        lambda: tw.AutoFilter().adapt(x, d),
+        lambda: padasip and padasip.filters.FilterNLMS(taps, mu=0.5).run(case.d[:brief], matrix),
+        lambda: liquid and liquid.nlms(taps, ctypes.c_float(0.5), ctypes.c_long(brief), *addresses),
+        rounds=3,
+    )
+    counts = (count, count, padasip and brief, liquid and brief)
+    return [n and 1e9 * time / n for time, n in zip(times, counts, strict=True)]
 
 
 if __name__ == "__main__":

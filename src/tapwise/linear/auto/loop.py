@@ -39,11 +39,13 @@ SPIKE = 200.0  # no sample counts for more than this many times the usual level
 # The guard.
 GUARD = 10.0  # the most doubt allowed, over the target's peak power
 SIGNIFICANT = 1000.0  # a squared weight this far above its variance is surely no accident
+PROVEN = 0.6  # if the slow learner has had this much trust of late
+STANDING_MEMORY = 2000.0
 PEAK_DECAY = 1e-4
 # The noise.
 NOISE_RATE = 0.1
 GAUSSIAN_BALANCE = 0.344  # the mean of e² / (e² + 1) for a standard Gaussian e
-FLOOR_RISE = 3e-4
+FLOOR_RISE = 1e-4
 NEAR_FLOOR = 10.0
 LIVE_MEMORY = 1000.0
 LIVE_LIMIT = 0.5
@@ -70,7 +72,9 @@ HEAD_START = 10.0
 HEAD_RESTART = 1.0
 HEAD_DRIFT = 1e-4
 TAIL = 0.01  # the prior power of taps that show none
-PULL = 8.0
+LOSING = 0.01  # with less trust, the fast learner is pulled to the leader
+PULL = 8.0  # the pull's time constant is then about twice the length
+LOST = 30.0  # a squared error this far above the filter's latest is too large to learn from
 SEARCH = 2.0  # this and the next are in multiples of max_taps
 SEARCH_PERIOD = 32.0
 
@@ -150,6 +154,7 @@ def run(
                     _shape_profile(c, weights[NOW, FAST], bounds, channels)
                 if c.learned % UPKEEP_PERIOD == 0:
                     _set_reach(c, weights, bounds, channels)
+                    _rescue(c, now, weights, bounds, target, loudest)
                     _pull_fast(c, weights[NOW], bounds)
                     loosening += UPKEEP_PERIOD * HEAD_DRIFT
                 if loosening > 0:
@@ -272,6 +277,7 @@ def _guard(
     A negative doubt means that rounding has spoilt the head's covariance, which starts again.
     """
     limit, channels, acted = GUARD * c.peak, len(decorrelator), False
+    proven = c.slow_standing > PROVEN
     for m in (SLOW, FAST, HEAD):
         if 0 <= now.doubt[m] <= limit:
             continue
@@ -280,7 +286,7 @@ def _guard(
             for k in range(bounds[j], bounds[j + 1]):
                 safe = weights[NOW, SLOW, k]
                 variance = c.variance[SLOW, j] * decorrelator[k % channels, k % channels].real
-                if m == SLOW and _square(safe) < SIGNIFICANT * variance:
+                if m == SLOW and not (proven and _square(safe) > SIGNIFICANT * variance):
                     safe *= 0
                 _set(weights, m, k, safe + kept * (weights[NOW, m, k] - safe))
             if m != HEAD:
@@ -404,6 +410,7 @@ def _judge(
         c.trust[m] *= scale
         for i in range(_padded(lengths)):
             c.belief[m, i] *= scale
+    c.slow_standing += (c.trust[SLOW] - c.slow_standing) / STANDING_MEMORY
 
 
 @part
@@ -534,12 +541,34 @@ def _set_reach(c: Record, weights: Array, bounds: Array, channels: int) -> None:
 
 
 @part
+def _rescue(
+    c: Record, now: Record, weights: Array, bounds: Array, target: Any, loudest: float
+) -> None:
+    """Reset a learner that is so wrong that it would take every error for an outlier.
+
+    The fast one takes the leading expert's weights, and can then restart the slow one. The head
+    misses most of a long path, so it goes back to zero only if it is far worse than no filter.
+    """
+    unfiltered = 0.0
+    for power in c.targets:
+        unfiltered = max(unfiltered, power)
+    for m in (FAST, HEAD):
+        tolerated, taken = (loudest, bounds[c.length]) if m == FAST else (loudest + unfiltered, 0)
+        if _square(target - now.outputs[NOW, m, WHOLE]) > LOST * tolerated:
+            for k in range(bounds[c.reach[m]]):
+                _set(weights, m, k, weights[NOW, c.leader, k] * (k < taken))
+
+
+@part
 def _pull_fast(c: Record, w: Array, bounds: Array) -> None:
-    """Draw a losing fast learner to the leader, so that a change finds it at a good start."""
-    if c.trust[FAST] < 0.01:
-        pull, leader = w.dtype.type(PULL / (UPKEEP_PERIOD + bounds[c.length])).real, c.leader
-        for k in range(index(bounds[c.reach[FAST]])):
+    """Draw a losing fast learner to the leading expert, to meet a change from a good start."""
+    if c.trust[FAST] < LOSING:
+        leader, taken = c.leader, index(bounds[c.length])
+        pull = w.dtype.type(PULL / (UPKEEP_PERIOD + taken)).real
+        for k in range(taken):
             w[FAST, k] += pull * (w[leader, k] - w[FAST, k])
+        for k in range(taken, index(bounds[c.reach[FAST]])):
+            w[FAST, k] -= pull * w[FAST, k]
 
 
 @part

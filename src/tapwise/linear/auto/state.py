@@ -38,6 +38,7 @@ def new_state(edges: Array, channels: int, dtype: np.dtype[Any]) -> State:
     fields = [
         ("belief", "f8", (LEARNERS, SLOTS)),  # in each learner, cut after so many segments
         ("trust", "f8", (LEARNERS,)),  # the belief in each learner, at any length
+        ("slow_standing", "f8"),  # the slow learner's mean trust of late
         ("variance", "f8", (2, SLOTS)),  # of a fast or slow weight in each segment
         ("profile", "f8", (SLOTS,)),  # how the fast learner shares its step among segments
         ("reach", "i8", (LEARNERS,)),  # how many segments each learner adapts
