@@ -31,6 +31,8 @@ from benchmarks.regression_sets import friedman, seven_sets
 SEEDS = range(5)
 FOLDS = KFold(5, shuffle=True, random_state=0)
 ALPHAS = np.logspace(-10, 0, 6)
+# By the number of rows. Nystroem holds rows × components numbers, twice.
+NYSTROEM_SIZES = {100_000: (500, 2000)}
 
 
 def cached(path, key, job):
@@ -89,6 +91,7 @@ def sparse(problem, seed):
 
 
 def searches(folder, cache):
+    sparse(friedman(100), 0)  # imports are not timed
     errors, costs = [], []
     for name, problem in seven_sets(folder).items():
         ridge, svr = (
@@ -132,17 +135,15 @@ def nystroem(components, problem):
 
 
 def scale(cache):
+    sparse(friedman(9000), 0)  # imports are not timed
     table = []
     for rows in (1_000, 10_000, 100_000, 300_000, 1_000_000):
         problem = friedman(rows)
-        runs = {"SparseLSSVR": with_peak(partial(sparse, problem, 0))}
-        for components in (500, 2000) if rows == 100_000 else ():
+        table.append([f"{rows:,}", "SparseLSSVR", *figures(with_peak(partial(sparse, problem, 0)))])
+        for components in NYSTROEM_SIZES.get(rows, ()):
             job = partial(nystroem, components, problem)
-            found = cached(cache, f"Nystroem {components} {rows}", job)
-            runs["Nystroem + Ridge"] = found | {"support": components}
-            table += [[f"{rows:,}", name, *figures(run)] for name, run in runs.items()]
-            runs = {}
-        table += [[f"{rows:,}", name, *figures(run)] for name, run in runs.items()]
+            run = cached(cache, f"Nystroem {components} {rows}", job) | {"support": components}
+            table.append([f"{rows:,}", "Nystroem + Ridge", *figures(run)])
     columns = ["rows", "model", "test RMSE", "support", "fit, s", "peak MB"]
     print_table("Friedman 1, 10 features", columns, table)
 

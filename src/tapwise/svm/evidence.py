@@ -21,7 +21,7 @@ from tapwise.svm.expansion import LEAST_EXPONENT, exponents
 SHARPNESS = np.array([1.0, 8.0, 64.0])
 
 _PILOT_ROWS, _PILOT_EVALUATIONS = 192, 25
-_GROUP_ROWS, _GROUP_EVALUATIONS = 340, 10
+_GROUP_ROWS, _GROUP_EVALUATIONS = 340, 12
 # With more rows than this, the evidence sees some random groups and some dense neighbourhoods.
 _ALL_ROWS, _LARGE_GROUP_ROWS, _LARGE_GROUPS = 2048, 512, 3
 _LOG_SCALE_BOUNDS = (-9.0, 7.0)
@@ -34,6 +34,7 @@ _FAINT = 0.01
 _TIE = 0.25
 # The optimizer sees the value in units of this many nats a group, which sets its first step.
 _NATS, _TOLERANCE = 25.0, 2e-4
+_THRIFT = 1.0
 _NOISE_SHARE = 0.75
 _FAILED = 1e10
 
@@ -104,7 +105,13 @@ def negative_log_evidence(
     apart = logs[:-4] - logs[:-4].mean()
     room = _TIE * len(apart) + apart @ apart
     gradient[:-4] += 2 * (len(apart) - 1) * apart / room
-    return value + (len(apart) - 1) * np.log(room), gradient
+    value += (len(apart) - 1) * np.log(room)
+
+    # Narrow layers can pass for noise, so they must earn their weight.
+    over_noise = np.exp(logs[-3:-1] - logs[-1])
+    pull = _THRIFT * over_noise / (1 + over_noise)
+    gradient[-3:] += [*pull, -pull.sum()]
+    return value + _THRIFT * np.log1p(over_noise).sum(), gradient
 
 
 class _Group:
