@@ -14,6 +14,7 @@ import tapwise as tw
 from benchmarks.harness import best_times, print_table, python_peer
 from tapwise.synthetic.arrays import RATE, Scene, bursts, heard_from
 from tapwise.synthetic.noises import coloured, white
+from tapwise.synthetic.rooms import talker
 from tapwise.tasks.frames import Frames
 
 SAMPLES, FORGETTING, MICROPHONES = 20 * RATE, 0.98, 6
@@ -124,9 +125,7 @@ def with_a_marked_start(speech):
         targets["speech"] = talkers[0]
     courses = {"stays": (130,), "jumps": JUMP, "walks 120°": range(130, 251, 10)}
     cases = [(name, "noise", noise, course) for name in targets for course in courses]
-    cases += [
-        ("speech", "speech", t, course) for t in talkers[1:2] for course in ("stays", "jumps")
-    ]
+    cases += [("speech", "speech", other, course) for other in talkers[1:2] for course in courses]
     rows = []
     for name, kind, interferer, course in cases:
         scene = room_scene(targets[name] * ~lead, interferer, courses[course], 2)
@@ -139,6 +138,9 @@ def speed():
     scene = jump_scene(0)
     channels, masks, lead = scene.channels, scene.masks(), scene.time < 1.5
 
+    voices = talker(20, RATE, 0) * ~lead, talker(20, RATE, 1)
+    talking = room_scene(*voices, JUMP, 0).channels
+
     def with_numpy():
         spectra = spectra_of(channels)
         return filtered(numpy_filters(spectra, masks["target"].T, masks["noise"].T), spectra)
@@ -147,6 +149,7 @@ def speed():
         "batched NumPy": with_numpy,
         "beamform, marked cells": lambda: tw.beamform(channels, RATE, **masks),
         "beamform, one marked stretch": lambda: tw.beamform(channels, RATE, noise=lead),
+        "the same, following a talker": lambda: tw.beamform(talking, RATE, noise=lead),
     }
     times = best_times(*jobs.values(), rounds=2)
     rows = [[name, t, times[0] / t] for name, t in zip(jobs, times, strict=True)]

@@ -46,29 +46,25 @@ def against_eigh():
                 feeding(y, x, count, 1),
                 feeding(y, x, count, 3),
                 feeding(y, x, count, 1, "neural"),
+                feeding(y, x, 1, 1),
+                feeding(y, x, 1, 3),
                 repeated(solve, calls),
                 repeated(partial(solve, subset_by_index=(channels - 1, channels - 1)), calls),
             )
-            (one, three, neural), eigh = np.array(ours) / count, min(whole, single) / calls
+            one, three, neural, one_singly, three_singly = np.array(ours) / count
+            eigh = min(whole, single) / calls
             for name, figure in {
                 "power, 1 vector, µs a sample": 1e6 * one,
                 "neural, 1 vector, µs a sample": 1e6 * neural,
                 "eigh, µs a call": 1e6 * eigh,
                 "speed-up, 1 vector": eigh / one,
                 "speed-up, 3 vectors": eigh / three,
+                "a call a sample, 1 vector, µs": 1e6 * one_singly,
+                "a call a sample, speed-up, 1 vector": eigh / one_singly,
+                "a call a sample, speed-up, 3 vectors": eigh / three_singly,
             }.items():
                 rows.setdefault(f"{kind}: {name}", []).append(figure)
     print_table("A solution after every sample", COLUMNS, [[n, *r] for n, r in rows.items()])
-
-
-def short_blocks():
-    rows = [[f"{block} a call"] for block in (1, 16, 256)]
-    for channels in CHANNELS:
-        y, x = pencil_of(channels, False).streams(512, 0)
-        times = best_times(*(feeding(y, x, block, 1) for block in (1, 16, 256)), rounds=3)
-        for row, seconds in zip(rows, times, strict=True):
-            row.append(1e6 * seconds / len(y))
-    print_table("Short blocks: power, real, 1 vector, µs a sample", COLUMNS, rows)
 
 
 def winning_block(channels, is_complex, components):
@@ -113,6 +109,5 @@ def spatial_patterns():
 
 if __name__ == "__main__":
     against_eigh()
-    short_blocks()
     crossover()
     spatial_patterns()

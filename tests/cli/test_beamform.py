@@ -25,6 +25,12 @@ def test_writes_one_clean_channel_like_the_source(tapwise, scene):
     assert summary["channels"] == 3
 
 
+def test_the_saved_model_is_the_tracker_of_the_task(tapwise, scene):
+    tapwise("beamform array.wav --noise 0:1.5 --save-model beam.npz")
+    wanted = tw.beamform(soundfile.read("array.wav")[0], RATE, noise=scene.time < 1.5).model
+    np.testing.assert_allclose(tw.load("beam.npz").values, wanted.values, rtol=1e-3)
+
+
 def test_options_reach_the_task_and_the_report_repeats_it(tapwise, scene):
     tapwise(
         "beamform array.wav --noise :0.5,0.6:1 --noise 1.1:1.5 --target 1.5: --column 1,3 "

@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -219,6 +220,28 @@ def test_cutting_saving_and_pickling_change_nothing(method, tmp_path):
         assert same(cut, whole)
 
 
+@pytest.mark.parametrize("method", ["power", "neural"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+def test_a_sample_at_a_time_gives_what_a_block_does(method, dtype):
+    y, x = (block.astype(dtype) for block in streams(200))
+    x = np.asfortranarray(x)
+    x.flags.writeable = False
+    weights = np.append(np.ones(100), np.random.default_rng(0).random(100))
+    block = tw.EigenTracker(2, method=method).update(y[:50], x[:50])
+    block.forgetting, block.center = 0.9, True
+    block.update(y[50:], x[50:], None, weights[50:])
+
+    single = tw.EigenTracker(2, method=method).update(x[:1], y[:1]).update(x[:1], y[:1])
+    single.reset()
+    for t, weight in enumerate(weights):
+        if t == 50:
+            single.forgetting, single.center = 0.9, True
+        if t == 70:
+            single = copy.deepcopy(single)
+        single.update(y[t : t + 1], x[t : t + 1], None, None if weight == 1 else weight)
+    assert same(single, block)
+
+
 def test_a_saved_state_of_the_wrong_size_is_refused(tmp_path):
     tracker = tw.EigenTracker(2).update(*streams(50))
     tracker._components = 3
@@ -287,6 +310,7 @@ def spoiled(block, value):
     [
         (lambda y, x: (spoiled(y, np.nan), x), r"signal\[17, 3\] is nan"),
         (lambda y, x: (1j * y, spoiled(x, np.inf)), r"noise\[17, 3\] is inf"),
+        (lambda y, x: (y, spoiled(x, -np.inf), 1, 0), r"noise\[17, 3\] is -inf"),
         (lambda y, x: (spoiled(y, 1e200), x), "scale it"),
         (lambda y, x: (y, x[:, :5]), "noise has 5 channels"),
         (lambda y, x: (y.T, x.T), "transpose"),

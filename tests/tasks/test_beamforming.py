@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import soundfile
 from scipy.signal import ShortTimeFFT
 
 import tapwise as tw
@@ -47,7 +48,7 @@ def test_recovers_the_target_from_its_first_sample(scene, result):
     assert error_db(result.clean, scene, 1.5, 1.8) < -10
     assert error_db(result.clean, scene, 1.8, 3.5) < -14
     assert result.reduction_db == pytest.approx(-error_db(result.clean, scene, 0, 1.45), abs=1)
-    assert not result.pauses.any()
+    assert not result.followed.any()
     assert result.model.vectors.shape == (513, 3, 1)
     assert repr(result).startswith("Beamforming(56,000 samples of 3 channels, reduction_db=")
 
@@ -94,7 +95,7 @@ def test_follows_an_interferer_that_moves_away_from_the_marks(order):
     channels, noise = moving.channels[::order], (moving.time < 1.5)[::order]
     followed = tw.beamform(channels, RATE, noise=noise)
     assert error_db(followed.clean[::order], moving, 8, 11) < -7
-    assert moving.time[followed.pauses[::order]].min() > 5.5
+    assert moving.time[followed.followed[::order]].min() > 5.5
     assert "followed" in repr(followed)
 
 
@@ -116,8 +117,69 @@ def test_follows_an_interferer_that_moves_as_the_marks_end():
 def test_a_new_target_is_not_taken_for_noise(settings):
     changing = array_scene(9, 6, microphones=4, **settings)
     result = tw.beamform(changing.channels, RATE, noise=changing.time < 1.5)
-    assert not result.pauses.any()
+    assert not result.followed.any()
     assert error_db(result.clean, changing, 6, 9) < -10
+
+
+def talkers(seed=0, talking=12, **settings):
+    """A talker as the target, and another as the interferer for the first `talking` seconds."""
+    other = talker(12, RATE, seed + 1) * (np.arange(12 * RATE) < talking * RATE)
+    settings = {"source": talker(12, RATE, seed), "microphones": 4} | settings
+    return array_scene(12, seed, noise=other, **settings)
+
+
+@pytest.mark.parametrize(("microphones", "order", "gain"), [(2, 1, 1), (4, -1, 1e-9), (3, 1, 1e9)])
+def test_follows_a_talker_who_moves_away_from_the_marks(microphones, order, gain):
+    moving = talkers(interferer=(130, 250), microphones=microphones)
+    channels, noise = gain * moving.channels[::order], (moving.time < 1.5)[::order]
+    result = tw.beamform(channels, RATE, noise=noise)
+    fixed = tw.beamform(channels, RATE, noise=noise, target=~noise)
+    errors = [error_db(found.clean[::order] / gain, moving, 7, 12) for found in (result, fixed)]
+    assert errors[0] < min(errors[1] - 6, -9)
+    assert moving.time[result.followed[::order]].min() > 5
+    assert not fixed.followed.any()
+
+
+def test_follows_a_talker_there_and_back_through_dead_channels_and_gaps():
+    moving = talkers(2, interferer=(130, 250, 130))
+    x = np.column_stack([moving.channels, moving.channels[:, 1], 0 * moving.time])
+    x[90_000:91_000, 2], x[100_000:104_000] = np.nan, 0
+    clean = tw.beamform(x.astype(np.float32), RATE, noise=moving.time < 1.5).clean
+    assert error_db(clean, moving, 6.6, 8) < -6
+    assert error_db(clean, moving, 10, 12) < -9
+
+
+@pytest.mark.parametrize("course", [(130, 250), range(130, 251, 20)], ids=["jumps", "walks"])
+def test_follows_a_real_talker(shared, course):
+    male, female = (
+        np.resize(soundfile.read(shared / f"data/speech_{name}.wav")[0], 12 * RATE)
+        for name in ("male", "female")
+    )
+    moving = array_scene(12, 0, source=male, noise=female, interferer=course)
+    clean = tw.beamform(moving.channels, RATE, noise=moving.time < 1.5).clean
+    assert error_db(clean, moving, 7, 12) < -9
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"talking": 5},
+        {"target": (20, 300)},
+        {"talking": 5, "target": (20, 300)},
+        {"talking": 6, "target": (20, 300) * 3},
+    ],
+    ids=["stays", "stops", "the target moves", "stops and the target moves", "two targets"],
+)
+def test_a_talker_who_has_not_moved_is_not_followed(settings):
+    scene = talkers(4, **settings)
+    assert not tw.beamform(scene.channels, RATE, noise=scene.time < 1.5).followed.any()
+
+
+def test_a_steady_target_is_not_taken_for_the_floor_under_a_talker():
+    scene = talkers(source=coloured(12 * RATE, 7))
+    clean = tw.beamform(scene.channels, RATE, noise=scene.time < 1.5).clean
+    assert error_db(clean, scene, 2, 12) < -9
 
 
 @pytest.mark.parametrize("gain", [1e-9, 1e9])

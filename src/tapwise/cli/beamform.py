@@ -12,7 +12,7 @@ EXAMPLES = (
     "beamform array.wav --noise 0:1.5 -o clean.wav",
     "beamform array.wav --noise 0:1.5,42:44 --column 1-4 -o clean.wav --report report.html",
 )
-_IN = "Signals"
+_IN, _OUT = "Signals", "Results"
 
 
 def command(
@@ -65,6 +65,15 @@ def command(
     ] = None,
     output: shared.Output = None,
     report: shared.Report = None,
+    save_model: Annotated[
+        Path | None,
+        Option(
+            "--save-model",
+            metavar="FILE",
+            rich_help_panel=_OUT,
+            help="Save the tracker as the recording leaves it (.npz), for tapwise.load.",
+        ),
+    ] = None,
     force: shared.Force = False,
     as_json: shared.Json = False,
 ) -> None:
@@ -87,6 +96,7 @@ def command(
         memory=memory,
         output=output,
         report=report,
+        save_model=save_model,
         force=force,
         as_json=as_json,
     )

@@ -27,12 +27,13 @@ def beamform_files(
     memory: float | None = None,
     output: Path | None = None,
     report: Path | None = None,
+    save_model: Path | None = None,
     force: bool = False,
     progress: Progress | None = None,
 ) -> Summary:
     """Do what ``tapwise beamform`` does, with its options as arguments."""
     with FileRun(
-        "beamform", [recording], [output], [report], force=force, progress=progress
+        "beamform", [recording], [output], [report, save_model], force=force, progress=progress
     ) as run:
         x = run.read(recording, column, rate)
         if not run.rate:
@@ -62,14 +63,14 @@ def beamform_files(
 
         run.summary.columns = [x.names[reference]]
         run.summary.add(channels=len(x.names), reduction_db=result.reduction_db)
-        if result.pauses.any():
-            found = np.flatnonzero(result.pauses)[[0, -1]] / run.rate
+        if result.followed.any():
+            found = np.flatnonzero(result.followed)[[0, -1]] / run.rate
             run.summary.notes.append(
                 f"The noise differs from the marked noise from {found[0]:.1f} to {found[1]:.1f} s, "
-                "so it was learned there in the target's pauses. --target turns that off."
+                "so it was followed there. --target turns that off."
             )
-        if not (output or report):
-            run.summary.notes.append("Nothing was written; add -o FILE to keep the result.")
+        run.note_if_unwritten()
+        run.save_model(save_model, result.model, x, None)
         if output:
             _write_clean(run, output, result.clean, x.recording)
         if report:

@@ -10,7 +10,7 @@ _FRAME = 512
 _RANGE_DB = 70
 
 
-def spectrograms(before: Array, after: Array, noise: Array, pauses: Array, rate: float) -> Figure:
+def spectrograms(before: Array, after: Array, noise: Array, followed: Array, rate: float) -> Figure:
     """Two spectrograms on one scale, above the weight that each sample had as noise."""
     figure = Figure(figsize=(11, 6), layout="constrained")
     *panels, strip = figure.subplots(3, sharex=True, height_ratios=(4, 4, 1))
@@ -28,7 +28,7 @@ def spectrograms(before: Array, after: Array, noise: Array, pauses: Array, rate:
     figure.colorbar(image, ax=panels, label="level (dB)", pad=0.01)
 
     starts = np.unique(np.linspace(0, len(noise), _COLUMNS, endpoint=False).astype(int))
-    for label, weights in (("marked", noise * ~pauses), ("pauses found", pauses)):
+    for label, weights in (("marked", noise * ~followed), ("followed", noise * followed)):
         if weights.any():
             heights = np.maximum.reduceat(weights, starts)
             strip.stairs(heights, np.append(starts / rate, seconds), fill=True, label=label)

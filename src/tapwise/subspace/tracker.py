@@ -262,7 +262,7 @@ class EigenTracker(Configured, Saveable):
 
     @cached_property
     def _rule(self) -> tuple[Callable[..., bool], np.dtype[Any], Array]:
-        """For short blocks: the loop with all but its block, the type it takes, and weights of 1."""
+        """For short blocks: the loop with its state and settings, its type, and unit weights."""
         assert self._short_shape is not None
         batch, count = self._batch, self._short_shape[0]
         state = (batch.tables, batch.tallies, batch.solution)

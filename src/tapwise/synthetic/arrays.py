@@ -85,14 +85,16 @@ def array_scene(
     seed: Seed,
     *,
     source: NDArray[Any] | None = None,
+    noise: NDArray[Any] | None = None,
     start: float = 1.5,
     target: Sequence[int] = (20,),
     interferer: Sequence[int] = (130,),
     microphones: int = 6,
 ) -> Scene:
-    """A target that begins at `start`, steady noise of the same power, and hiss 30 dB below.
+    """A target that begins at `start`, an interferer of the same power, and hiss 30 dB below.
 
-    The target is `source`, or else `bursts`. Each takes its directions, in degrees, in turn.
+    The target is `source`, or else `bursts`, and the interferer is `noise`, or else steady. Each
+    takes its directions, in degrees, in turn.
     """
     rng, count = np.random.default_rng(seed), round(seconds * RATE)
     source = bursts(count, rng) if source is None else source
@@ -100,7 +102,7 @@ def array_scene(
         heard_from(sound, [ring_response(degrees, microphones) for degrees in directions])
         for sound, directions in (
             (source * (np.arange(count) >= start * RATE), target),
-            (coloured(count, rng), interferer),
+            (coloured(count, rng) if noise is None else noise, interferer),
         )
     )
     return Scene(wanted, unwanted + 10**-1.5 * white(wanted.shape, rng))

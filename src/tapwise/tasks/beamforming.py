@@ -1,7 +1,9 @@
 """`beamform`: one clean channel from many."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +18,7 @@ from tapwise.subspace.tracker import EigenTracker
 from tapwise.tasks.estimate import as_recording, decibels, shown
 from tapwise.tasks.frames import Frames
 from tapwise.tasks.lags import power
+from tapwise.tasks.moves import find_moved_cells
 from tapwise.tasks.pauses import find_pauses
 from tapwise.tasks.steering import Steering
 
@@ -31,6 +34,9 @@ _MOST_MISSING = 0.02
 _WIDE_GAP = 5
 # Noise is learned from wholly marked frames, unless they hold less than this share of the marks.
 _LEAST_WHOLE = 0.25
+# A change in the noise is looked for in this many bins, and must last this many usual memories.
+_SURVEYED_BINS = 64
+_CHANGE_SPAN = 2.5
 
 
 @dataclass(eq=False, repr=False)
@@ -45,8 +51,8 @@ class Beamforming:
     """The power of `reference` over that of `clean`, where there is noise alone."""
     noise: Array
     """At each sample, the weight with which noise was learned; for cells, their mean."""
-    pauses: Array
-    """The samples that were taken as noise beyond those marked, because the noise had changed."""
+    followed: Array
+    """The samples beyond those marked at which noise was learned, because it had moved."""
     model: EigenTracker
     """The tracker at the end of the recording, with one problem for each frequency bin."""
     rate: float
@@ -71,14 +77,14 @@ class Beamforming:
         """Draw spectrograms of `reference` and `clean`, and where noise was learned."""
         from tapwise.plots.beamforming import spectrograms
 
-        return spectrograms(self.reference, self.clean, self.noise, self.pauses, self.rate)
+        return spectrograms(self.reference, self.clean, self.noise, self.followed, self.rate)
 
     def __repr__(self) -> str:
         samples, channels = self._steering.channels.shape
         facts = (
             f"{samples:,} samples of {channels} channels, reduction_db={shown(self.reduction_db)}"
         )
-        if self.pauses.any():
+        if self.followed.any():
             facts += ", followed a change in the noise"
         return f"Beamforming({facts})"
 
@@ -117,7 +123,7 @@ def beamform(
         ``ShortTimeFFT(hann(frame, sym=False), hop, rate)``.
     target
         Weights of either form that mark where it is present. By default that is all the rest,
-        and if steady noise moves after the samples marked, it is learned in the target's pauses.
+        and an interferer that moves away from the samples marked is found and followed.
     frame, hop
         The length of a frame and the step between frames, in samples.
     reference_channel
@@ -143,7 +149,8 @@ def beamform(
     _check_sizes(x, frame, hop)
     reference = whole("reference_channel", reference_channel, least=0, most=x.shape[1] - 1)
     least = _FRAME_LENGTHS_A_CHANNEL * x.shape[1] * frame
-    remembered = max(_MEMORY * rate, least) if memory is None else positive("memory", memory) * rate
+    usual = max(_MEMORY * rate, least)
+    remembered = usual if memory is None else positive("memory", memory) * rate
     if remembered < least / 4:
         raise ValueError(
             f"memory must be at least {least / 4 / rate:.3g} s for {x.shape[1]} channels and this "
@@ -166,11 +173,13 @@ def beamform(
         target_weights = _frame_weights(target_marks, frames) * usable
     _check_marked(noise_weights, target_weights, x.shape[1], frames, rate)
 
-    offset, pauses = _offset(filled, ~silence), np.zeros(frames.count, bool)
+    offset, followed = _offset(filled, ~silence), np.zeros(frames.count, bool)
     if target is None and noise_marks.ndim == 1:
-        pauses = find_pauses(frames, filled, offset, noise_weights[:, 0], remembered / hop)
-        pauses &= usable[:, 0]
-        noise_weights[pauses], target_weights[pauses] = 1, 0
+        span = math.ceil(_CHANGE_SPAN * usual / hop)
+        found = _moved_noise(frames, filled, offset, noise_weights[:, 0], span) & usable
+        followed = found.any(axis=1)
+        noise_weights = np.where(found, 1, noise_weights.astype(np.float32))
+        target_weights = np.where(found, 0, target_weights.astype(np.float32))
 
     steering = Steering(
         frames, filled, offset, target_weights, noise_weights, remembered / hop, reference
@@ -184,7 +193,7 @@ def beamform(
         x[:, reference].copy(),
         reduction_db,
         frames.per_sample(noise_weights.mean(axis=1).astype(np.float32)),
-        frames.per_sample(pauses),
+        frames.per_sample(followed),
         model,
         rate,
         _steering=steering,
@@ -234,6 +243,20 @@ def _check_marked(noise: Array, target: Array, channels: int, frames: Frames, ra
                 f"{(frames.frame + least * frames.hop) / rate:.2g} s that is not silent or a gap, "
                 "so mark more, or shorten the frame"
             )
+
+
+def _moved_noise(frames: Frames, x: Array, offset: Array, noise: Array, span: int) -> Array:
+    """Where noise that has left its marked place is heard alone, ``(frames, bins or 1)``."""
+    is_marked = noise > noise.max() / 2
+    if np.count_nonzero(~is_marked) <= span:
+        return np.zeros((frames.count, 1), bool)
+    # For real signals the bins crowd towards low frequencies.
+    places = np.linspace(0, 1, _SURVEYED_BINS + 2)[1:-1] ** (1 if frames.is_complex else 2)
+    bins = np.unique(np.ceil(places * (frames.bins - 1)).astype(int))
+    spectra_of = partial(frames.by_bin, x, offset)
+    survey = spectra_of(np.arange(frames.count), bins)
+    cells = find_moved_cells(survey, spectra_of, is_marked, span)
+    return find_pauses(survey, is_marked, span)[:, np.newaxis] if cells is None else cells
 
 
 def _without_gaps(x: Array) -> tuple[Array, Array]:

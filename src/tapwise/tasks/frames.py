@@ -1,11 +1,15 @@
 """Short-time spectra of a recording, a few frames at a time."""
 
+from itertools import pairwise
+
 import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from tapwise.core.signals import Array
+
+_BLOCK = 64  # frames
 
 
 class Frames:
@@ -36,6 +40,19 @@ class Frames:
         window = np.repeat(self._window[:, np.newaxis], signal.shape[1], axis=1)
         pieces = sliding_window_view(padded, window.shape)[:: self.hop, 0] * window
         return (scipy.fft.fft if self.is_complex else scipy.fft.rfft)(pieces, axis=1)
+
+    def by_bin(
+        self, signal: Array, offset: ArrayLike, wanted: Array, bins: Array | None = None
+    ) -> Array:
+        """The `wanted` frames, in all bins or only in `bins`, as ``(bins, frames, channels)``."""
+        bins = np.arange(self.bins) if bins is None else bins
+        spectra = np.empty((len(bins), len(wanted), signal.shape[1]), complex)
+        # Neighbours are transformed together.
+        starts = np.flatnonzero((np.diff(wanted, prepend=-2) != 1) | (wanted % _BLOCK == 0))
+        for start, stop in pairwise([*starts, len(wanted)]):
+            block = self.spectra(signal, wanted[start], wanted[stop - 1] + 1, offset)
+            spectra[:, start:stop] = block.swapaxes(0, 1)[bins]
+        return spectra
 
     def add(self, spectra: Array, start: int, signal: Array) -> None:
         """Add the frames from `start` on, ``(frames, bins)``, to the one channel of `signal`."""

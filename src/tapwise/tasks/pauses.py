@@ -1,4 +1,4 @@
-"""Finding the target's pauses once the noise has moved away from where it was marked.
+"""Finding the target's pauses once steady noise has moved away from where it was marked.
 
 Noise from a new direction is loud to a beamformer that knows only the old one, so it would be
 taken for the target. What tells them apart is that the target pauses and the noise does not: seen
@@ -6,20 +6,13 @@ through the whitener of the marked noise, the floor of the level rises and stays
 the frames at that floor with the least of the target in them are taken as noise.
 """
 
-import math
-
 import numpy as np
 from scipy.ndimage import find_objects, grey_opening, label, percentile_filter
 
 from tapwise.core.signals import Array
 from tapwise.subspace.tracker import EigenTracker
-from tapwise.tasks.frames import Frames
 
-_BINS = 64
-_BLOCK = 64  # frames
 _LOADING = 1e-9
-# The floor is the least level within this many memories.
-_FLOOR_SPAN = 2.5
 # The noise has changed once the floor is this much higher, and pauses lie this near to the floor.
 _RISE_DB = 3.0
 # A target shows by lifting the level in its direction this far above that of its pauses.
@@ -30,17 +23,13 @@ _PAUSE_PERCENT = 30
 _LOST_SHARE = 0.25
 
 
-def find_pauses(
-    frames: Frames, channels: Array, offset: Array, noise: Array, memory: float
-) -> Array:
-    """Which frames to add to `noise`, the weight of each frame. `memory` counts frames."""
-    pauses = np.zeros(frames.count, bool)
-    span = math.ceil(_FLOOR_SPAN * memory)
-    is_marked = noise > noise.max() / 2
+def find_pauses(spectra: Array, is_marked: Array, span: int) -> Array:
+    """Which frames of `spectra`, ``(bins, frames, channels)``, to add to those marked as noise.
+
+    The floor is the least level within `span` frames.
+    """
+    pauses, marked = np.zeros_like(is_marked), np.flatnonzero(is_marked)
     gaps = [gap for (gap,) in find_objects(label(~is_marked)[0]) if gap.stop - gap.start > span]
-    if not gaps:
-        return pauses
-    spectra, marked = _some_bins(frames, channels, offset), np.flatnonzero(is_marked)
     for gap in gaps:
         if before := np.searchsorted(marked, gap.start):
             nearest, way = marked[max(before - span, 0) : before], 1
@@ -50,17 +39,6 @@ def find_pauses(
     return pauses
 
 
-def _some_bins(frames: Frames, channels: Array, offset: Array) -> Array:
-    """``(bins, frames, channels)``. For real signals the bins crowd towards low frequencies."""
-    places = np.linspace(0, 1, _BINS + 2)[1:-1] ** (1 if frames.is_complex else 2)
-    bins = np.unique(np.ceil(places * (frames.bins - 1)).astype(int))
-    spectra = np.empty((len(bins), frames.count, channels.shape[1]), complex)
-    for start in range(0, frames.count, _BLOCK):
-        stop = min(start + _BLOCK, frames.count)
-        spectra[:, start:stop] = frames.spectra(channels, start, stop, offset).swapaxes(0, 1)[bins]
-    return spectra
-
-
 def _pauses_after(noise: Array, later: Array, span: int) -> Array | bool:
     """Which of the `later` frames are pauses in noise that is no longer the marked `noise`."""
     covariance = _covariance(noise)
@@ -68,7 +46,10 @@ def _pauses_after(noise: Array, later: Array, span: int) -> Array | bool:
     loading = (_LOADING * trace + np.finfo(float).tiny) * np.eye(noise.shape[2])
     whitener = np.linalg.inv(np.linalg.cholesky(covariance + loading)).mT
     noise, later = noise @ whitener, later @ whitener
-    marked_level, level = np.median(_level_db(noise)), _level_db(later)
+    low, marked_level, high = np.quantile(_level_db(noise), (0.1, 0.5, 0.9))
+    if high - low > _RISE_DB:  # noise that comes and goes sets no floor
+        return False
+    level = _level_db(later)
     floor = grey_opening(level, span)
     if not (risen := floor > marked_level + _RISE_DB).any():
         return False
