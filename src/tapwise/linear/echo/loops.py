@@ -1,0 +1,215 @@
+"""The compiled steps around a room filter: preparing its signals, and finishing its output."""
+
+import numpy as np
+
+from tapwise.core.compiling import compiled_in_place, part
+from tapwise.core.signals import Array
+from tapwise.linear.echo.layout import LOOKAHEAD
+from tapwise.linear.frequency.partitions import (
+    ECHO_IMAG,
+    ECHO_REAL,
+    ERROR_IMAG,
+    ERROR_REAL,
+    PRECISION,
+)
+
+_PHASES = 1024
+_WIDTH = 2 * LOOKAHEAD
+_RUN = 8
+_GATE = 16  # so many equal samples in a row are no sound
+_NEAR_RAIL = 0.995
+_TINY = np.float32(1e-30)
+
+
+def _windowed_sincs() -> Array:
+    lags = np.arange(1 - LOOKAHEAD, LOOKAHEAD + 1) - np.arange(_PHASES)[:, np.newaxis] / _PHASES
+    window = np.i0(6 * np.sqrt(1 - (lags / LOOKAHEAD) ** 2)) / np.i0(6)
+    return (np.sinc(lags) * window).astype(np.float32)
+
+
+SINCS = _windowed_sincs()
+"""Row j interpolates at j/1024 of the way from one sample to the next."""
+
+
+@compiled_in_place
+def exchange(
+    line: Array,
+    d: Array,
+    output: Array,
+    done: int,
+    played: Array,
+    heard: Array,
+    filled: int,
+    ready: Array,
+) -> int:
+    """Store a frame's samples from `done` on, and hand out `ready`, as far as the block's end.
+
+    Return how many samples that was.
+    """
+    channels, first = len(played), filled % len(ready)
+    count = min(len(d) - done, len(ready) - first)
+    for channel in range(channels):
+        source = line[(len(d) - 1 - done) * channels + channel :: -channels]
+        stored = played[channel, filled:]
+        for i in range(count):
+            stored[i] = source[i]
+    stored, source, handed, waiting = heard[filled:], d[done:], output[done:], ready[first:]
+    for i in range(count):
+        stored[i] = source[i]
+        handed[i] = waiting[i]
+    return count
+
+
+@part
+def _between(signal: Array, place: float, sincs: Array) -> float:
+    fine = np.uint64(place * _PHASES + 0.5)
+    first, row = fine // np.uint64(_PHASES) - np.uint64(LOOKAHEAD - 1), fine % np.uint64(_PHASES)
+    total = 0.0
+    for k in range(_WIDTH):
+        total += sincs[row, k] * signal[first + np.uint64(k)]
+    return total
+
+
+@compiled_in_place
+def interpolate(signal: Array, places: Array, sincs: Array, values: Array) -> None:
+    """Read `signal` at fractional `places`; those too near an end give 0."""
+    for i in range(len(places)):
+        inside = LOOKAHEAD <= places[i] < len(signal) - LOOKAHEAD - 1
+        values[i] = _between(signal, places[i], sincs) if inside else 0
+
+
+@compiled_in_place
+def read_reference(
+    played: Array,
+    start: float,
+    pace: float,
+    sincs: Array,
+    emphasis: float,
+    unit: float,
+    window: Array,
+    work: Array,
+) -> float:
+    """Move `window` on by a block, read from `start` at `pace`. Return the block's energy."""
+    block, energy, scale = window.shape[1] // 2, np.float32(0), 1 / unit
+    for channel in range(len(played)):
+        old, new, signal = window[channel, :block], window[channel, block:], played[channel]
+        for i in range(block):
+            old[i] = new[i]
+        first = int(start - pace) - LOOKAHEAD
+        now, before = signal[first:], signal[first - 1 :]
+        for i in range(min(len(now), block + _WIDTH + block // 256 + 4)):
+            work[i] = (now[i] - emphasis * before[i]) * scale
+        for i in range(0, block, _RUN):
+            # So few samples drift too little to need a phase each, and share the loads.
+            fine = int((start - first + (i + _RUN / 2) * pace - _RUN / 2) * _PHASES + 0.5)
+            near, sinc = work[fine // _PHASES + 1 - LOOKAHEAD :], sincs[fine % _PHASES]
+            run = new[i:]
+            for j in range(_RUN):
+                total = np.float32(0)
+                for k in range(_WIDTH):
+                    total += sinc[k] * near[j + k]
+                run[j] = total
+        for i in range(block):
+            energy += new[i] ** 2
+    return energy
+
+
+@compiled_in_place
+def read_target(
+    heard: Array, start: int, low: float, high: float, emphasis: float, unit: float, target: Array
+) -> tuple[float, float]:
+    """Emphasize the microphone from `start` on, with NaN where it is clipped or gated.
+
+    `low` and `high` are its extremes so far; return them brought up to date.
+    """
+    count, scale = len(target), 1 / unit
+    now, before, after = heard[start:], heard[start - 1 :], heard[start + 1 :]
+    top, bottom, doubtful = _NEAR_RAIL * high, _NEAR_RAIL * low, 0
+    still = 0
+    for i in range(count):
+        target[i] = (now[i] - emphasis * before[i]) * scale
+        doubtful += (now[i] >= top) | (now[i] <= bottom)
+        still += now[i] == before[i]
+    if doubtful:
+        for i in range(count):
+            high, low = now[i] if now[i] > high else high, now[i] if now[i] < low else low
+        top, bottom = high - (1 - _NEAR_RAIL) * (high - low), low + (1 - _NEAR_RAIL) * (high - low)
+        for i in range(count):
+            # A lone extreme is a peak; two in a row are a flat top.
+            if min(now[i], max(before[i], after[i])) >= top or (
+                max(now[i], min(before[i], after[i])) <= bottom
+            ):
+                target[i] = target[min(i + 1, count - 1)] = np.nan
+    if still:
+        run = 0
+        for i in range(-_GATE, count):
+            run = run + 1 if heard[start + i] == heard[start + i - 1] else 0
+            if run >= _GATE:
+                for gated in range(max(0, i - _GATE if run == _GATE else i), min(i + 2, count)):
+                    target[gated] = np.nan
+    return low, high
+
+
+@compiled_in_place
+def measure(bins: Array) -> tuple[float, float, float, float, float, float]:
+    """Sum up the latest block from the filter's spectra.
+
+    Return the energy of the target and of the error; the two sums whose ratio is the gain that
+    the echo needs; and the two whose ratio is how many samples later it should have come.
+    """
+    heard = left = match = echo_weight = lag = lag_weight = np.float32(0)
+    spacing = np.float32(np.pi / (bins.shape[1] - 1))
+    for k in range(bins.shape[1]):
+        y_real, y_imag = bins[ECHO_REAL, k], bins[ECHO_IMAG, k]
+        e_real, e_imag = bins[ERROR_REAL, k], bins[ERROR_IMAG, k]
+        echo, error = y_real**2 + y_imag**2, e_real**2 + e_imag**2
+        shared = e_real * y_real + e_imag * y_imag
+        heard += (y_real + e_real) ** 2 + (y_imag + e_imag) ** 2
+        left += error
+        weight = np.float32(1) / (error + np.float32(0.05) * echo + _TINY)
+        match += weight * (echo + shared)
+        echo_weight += weight * echo
+        frequency = spacing * np.float32(np.int32(k))
+        lag += bins[PRECISION, k] * frequency * (e_real * y_imag - e_imag * y_real)
+        lag_weight += bins[PRECISION, k] * frequency**2 * echo
+    return heard, left, match, echo_weight, lag, lag_weight
+
+
+@compiled_in_place
+def finish(
+    echo: Array,
+    before: float,
+    emphasis: float,
+    old_gain: float,
+    gain: float,
+    heard: Array,
+    start: int,
+    low: float,
+    high: float,
+    ready: Array,
+) -> float:
+    """Undo the emphasis, fade to `gain`, and keep the echo to what the microphone could record.
+
+    `before` is the last value of the previous block's recursion; return this block's.
+    """
+    count = len(echo)
+    if abs(before) < _TINY:
+        before = 0.0
+    for i in range(count):
+        before = echo[i] + emphasis * before
+        ready[i] = before
+    now, earlier, later = heard[start:], heard[start - 2 :], heard[start + 2 :]
+    fade = 8 / count
+    for i in range(count):
+        value = ready[i] * (old_gain + (gain - old_gain) * min(1.0, (i + 1) * fade))
+        limited = min(max(value, min(low, 0.0)), max(high, 0.0))
+        gated = (now[i] == 0) & (earlier[i] == 0) & (later[i] == 0)
+        ready[i] = 0 if gated else limited if now[i] == now[i] else value
+    return before
+
+
+def delayed(response: Array, shift: float) -> Array:
+    """An impulse response, ``(taps, channels)``, made later by a fractional `shift`."""
+    whole, phase = divmod(round(shift * _PHASES), _PHASES)
+    spread = np.column_stack([np.convolve(taps, SINCS[phase]) for taps in response.T])
+    return np.pad(spread, [(whole, 0), (0, 0)])[LOOKAHEAD - 1 :]

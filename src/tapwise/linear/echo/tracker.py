@@ -1,0 +1,282 @@
+"""One microphone's live state, and what is done with it at each block."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.linear.echo import loops
+from tapwise.linear.echo.clock import MOST_DRIFT, Clock
+from tapwise.linear.echo.finder import Finder, correlate, note_reference
+from tapwise.linear.echo.jumps import best_lag
+from tapwise.linear.echo.layout import LOOKAHEAD, Layout
+from tapwise.linear.frequency.partitions import EVIDENCE, MISFIT, Partitions, transform
+
+TRACKING = (1e-5, 4.8, 0.3)
+"""The room filter's wander, pursuit and floor: see ``kalman_block``."""
+
+_REPLAY = 48  # blocks from which a new filter learns before it takes over
+_JUDGED = 12  # blocks on which it must beat the old one
+_BETTER = 0.85
+_HEADROOM = 1e4  # signals may outgrow their units by this much before 32 bits are at risk
+_GAIN_RATE = 0.66
+_MOST_GAIN = 1.5
+_ASTRAY = -0.25  # an error this much like the echo's negative means that the echo has moved
+_JUMP_CHECKS = (2, 4, 8, 16, 32)  # blocks astray
+_JUMP_GAIN = 0.6
+_PROMISING = 0.6
+_SEARCH_EVERY = 4
+_LONGEST_WAIT = 256
+_WORKING = 0.4  # error over target, in energy
+_SNAPSHOT_EVERY = 8
+
+
+@dataclass(slots=True)
+class Path:
+    """A room filter, with its own view of the signals."""
+
+    partitions: Partitions
+    spectra: Array
+    window: Array
+    target: Array
+    echo: Array
+    played_unit: float = 0.0
+    heard_unit: float = 0.0
+    emphasized: float = 0.0
+
+    @classmethod
+    def empty(cls, layout: Layout, channels: int) -> Self:
+        """A path that knows nothing."""
+        partitions, block = layout.empty_filter(channels), layout.block
+        buffers = (np.zeros(shape, np.float32) for shape in ((channels, 2 * block), block, block))
+        return cls(partitions, partitions.empty_spectra(layout.partitions), *buffers, _FAINT, _FAINT)
+
+
+_FAINT = 1e-100
+
+
+@dataclass(slots=True)
+class Tracker:
+    """Recent samples, the path, and the search for a better one.
+
+    The output runs `LOOKAHEAD` samples and one block behind the input.
+    """
+
+    played: Array
+    heard: Array
+    filled: int
+    ready: Array
+    path: Path
+    clock: Clock
+    finder: Finder
+    trusted: Array
+    """The weights as they were when they last fitted well."""
+    errors: Array
+    """A ring of the last blocks' error energies, in the microphone's own units."""
+    blocks: int = 0
+    found: bool = False
+    lead: float = 0.0
+    """Where the strongest part of the path lies in the filter."""
+    low: float = 0.0
+    high: float = 0.0
+    gain: float = 0.0
+    match: float = 0.0
+    match_weight: float = 0.0
+    leftover: float = 1.0
+    """The running share of the microphone's energy that the filter leaves."""
+    astray: int = 0
+    lost_at: int = 0
+    """The block at which the path stopped fitting; 0 while it fits."""
+    next_search: int = 0
+    wait: int = _SEARCH_EVERY
+    next_snapshot: int = 0
+
+    @classmethod
+    def empty(cls, layout: Layout, channels: int, longest_delay: int) -> Self:
+        """A tracker that has heard only silence."""
+        past = longest_delay // layout.block + layout.partitions + 2 * _REPLAY
+        path, size = Path.empty(layout, channels), 2 * past * layout.block
+        return cls(
+            played=np.zeros((channels, size)),
+            heard=np.zeros(size),
+            filled=size // 2,
+            ready=np.zeros(layout.block),
+            path=path,
+            clock=Clock(),
+            finder=Finder.empty(layout, longest_delay),
+            trusted=path.partitions.weights.copy(),
+            errors=np.zeros(_REPLAY),
+        )
+
+    def process(self, layout: Layout, longest_delay: int) -> None:
+        """Turn the block just filled into `ready`."""
+        self.blocks += 1
+        clock = self.clock
+        known = self._step(layout, self.path, 0, clock.shift)
+        if known < 0:
+            self.path = self._learned_afresh(layout, clock.shift, _REPLAY if self.path.heard_unit > _FAINT < self.path.played_unit else 1)[0]
+            self.trusted[:] = 0
+            known = 1.0
+        held = self.path.partitions
+        note_reference(
+            self.played, self.filled - LOOKAHEAD, layout.emphasis, self.path.played_unit,
+            self.finder.phases, self.blocks, held.samples, held.spectrum,
+        )  # fmt: skip
+        old_gain = self.gain
+        if known:
+            self._supervise(layout, longest_delay)
+        else:
+            self.gain, self.errors[self.blocks % _REPLAY] = float(self.found), 0.0
+        path = self.path
+        path.emphasized = loops.finish(
+            path.echo, path.emphasized, layout.emphasis, old_gain * path.heard_unit,
+            self.gain * path.heard_unit, self.heard, self.filled - LOOKAHEAD - layout.block,
+            self.low, self.high, self.ready,
+        )  # fmt: skip
+        clock.advance(layout.block, layout.rate)
+        clock.shift = min(max(clock.shift, 0.0), float(longest_delay))
+        if self.filled == len(self.heard):
+            self.filled = half = self.filled // 2
+            self.played[:, :half], self.heard[:half] = self.played[:, half:], self.heard[half:]
+
+    def _read(self, layout: Layout, path: Path, age: int, shift: float) -> float:
+        """Give `path` the reference for the block `age` blocks ago, and return its energy."""
+        block, drift = layout.block, self.clock.drift
+        start = self.filled - LOOKAHEAD - (age + 1) * block - max(shift - age * block * drift, 0.0)
+        pace = 1 - drift if shift > 2 * block * MOST_DRIFT else 1.0
+        energy = loops.read_reference(
+            self.played, start, pace, loops.SINCS, layout.emphasis, path.played_unit, path.window,
+            path.partitions.samples,
+        )  # fmt: skip
+        transform(path.window, path.spectra, self.blocks - age, path.partitions.spectrum)
+        return energy
+
+    def _step(self, layout: Layout, path: Path, age: int, shift: float) -> float:
+        """Learn a block. Return the share of it that is known, or −1 if the units are outgrown."""
+        energy = self._read(layout, path, age, shift)
+        start = self.filled - LOOKAHEAD - (age + 1) * layout.block
+        self.low, self.high = loops.read_target(
+            self.heard, start, self.low, self.high, layout.emphasis, path.heard_unit, path.target
+        )
+        if not energy < _HEADROOM**2 or self.high - self.low > _HEADROOM * path.heard_unit:
+            return -1.0
+        return path.partitions.learn(
+            path.spectra, self.blocks - age, path.target, path.echo, layout.taps, TRACKING
+        )
+
+    def _supervise(self, layout: Layout, longest_delay: int) -> None:
+        """Judge the block just learned: set the gain, steer the clock, look for a lost echo."""
+        held = self.path.partitions
+        heard, left, match, weight, lag, lag_weight = loops.measure(held.bins)
+        self.errors[self.blocks % _REPLAY] = left * self.path.heard_unit**2
+        self.leftover += 0.15 * (min(left / (heard + 1e-30), 1.5) - self.leftover)
+        evidence = held.totals.item(EVIDENCE)
+        misfit = held.totals.item(MISFIT) / (evidence + 0.01)
+
+        self.astray = self.astray + 1 if misfit < _ASTRAY else 0
+        if self.astray == _JUMP_CHECKS[1] and not 0 < self.blocks - self.lost_at < _REPLAY:
+            self.lost_at, self.wait = self.blocks - self.astray, _SEARCH_EVERY
+            self.finder.products[:] = 0
+        moved = self.astray in _JUMP_CHECKS and self._follow_jump(
+            layout, longest_delay, 0, self.astray + 1
+        )
+        if not moved and self.leftover > _WORKING:
+            finder = self.finder
+            correlate(held.bins, finder.phases, self.blocks, finder.heard, finder.products)
+            moved = self.blocks >= self.next_search and self._search(layout, longest_delay)
+        elif self.leftover < _WORKING / 2:
+            self.found, self.lost_at = True, 0
+        if moved:
+            _, _, match, weight, _, _ = loops.measure(self.path.partitions.bins)
+            self.astray, self.match, self.match_weight = 0, 0.0, 0.0
+        elif self.found:
+            self.clock.correct(lag, lag_weight, layout.rate)
+            if self.blocks >= self.next_snapshot and evidence > 0.1 and abs(misfit) < 0.08:
+                self.trusted[:] = held.weights
+                self.next_snapshot = self.blocks + _SNAPSHOT_EVERY
+
+        self.match += _GAIN_RATE * (match - self.match)
+        self.match_weight += _GAIN_RATE * (weight - self.match_weight)
+        believed = self.found or (left < _PROMISING * heard and self.leftover < 0.9)
+        self.gain = believed * min(max(self.match / (self.match_weight + 1e-9), 0.0), _MOST_GAIN)
+
+    def _search(self, layout: Layout, longest_delay: int) -> bool:
+        """Ask the finder for the delay, and try a filter there. Return whether one took over."""
+        self.next_search = self.blocks + _SEARCH_EVERY
+        delay = self.finder.delay(layout.block)
+        if delay is None:
+            return False
+        change = round(delay - self.clock.shift - self.lead)
+        if self.found and abs(change) < layout.lead / 2 and not self.lost_at:
+            self.next_search = self.blocks + 4 * _SEARCH_EVERY
+            return False
+        if not self._follow_jump(layout, longest_delay, change, _JUDGED):
+            shift = float(min(max(delay - layout.lead, 0), longest_delay))
+            since = min(max(self.blocks - self.lost_at, _JUDGED), _REPLAY)
+            path, errors, heard = self._learned_afresh(layout, shift, since)
+            recent = (self.blocks - np.arange(_JUDGED)[::-1]) % _REPLAY
+            rival = np.minimum(self.errors[recent], heard) if self.found else heard
+            if not _typical_ratio(errors, rival) < _BETTER:
+                self.next_search = self.blocks + self.wait
+                self.wait = min(2 * self.wait, _LONGEST_WAIT if self.found else _JUDGED)
+                return False
+            self.path, self.found, self.lead = path, True, delay - shift
+            self.clock.shift, self.errors[recent], self.trusted[:] = shift, errors, 0
+            self.lost_at = 0
+        self.finder.products[:] = 0
+        self.wait, self.next_search = _SEARCH_EVERY, self.blocks + _JUDGED
+        return True
+
+    def _learned_afresh(self, layout: Layout, shift: float, blocks: int) -> tuple[Path, Array, Array]:
+        """A new path taught the last blocks, with the last few error and target energies."""
+        path = Path.empty(layout, len(self.played))
+        played, heard = self.played[:, : self.filled], self.heard[: self.filled]
+        path.played_unit = max(float(played.max()), -float(played.min()), _FAINT)
+        recent = heard[-(_REPLAY + 2) * layout.block :]
+        self.low = float(np.fmin.reduce(recent, initial=0.0))
+        self.high = float(np.fmax.reduce(recent, initial=0.0))
+        path.heard_unit = max(self.high - self.low, _FAINT)
+        energies = np.zeros((_JUDGED, 2))
+        for age in range(blocks + layout.partitions, blocks - 1, -1):
+            self._read(layout, path, age, shift)
+        for age in range(blocks - 1, -1, -1):
+            if self._step(layout, path, age, shift) > 0 and age < _JUDGED:
+                energies[-1 - age] = loops.measure(path.partitions.bins)[:2]
+        energies *= path.heard_unit**2
+        return path, energies[:, 1], energies[:, 0]
+
+    def _follow_jump(self, layout: Layout, longest_delay: int, change: int, blocks: int) -> bool:
+        """If the trusted path fits the last `blocks` at a new delay near `change`, move it."""
+        if not self.trusted[0].any():
+            return False
+        path, shift, count = self.path, self.clock.shift, blocks * layout.block
+        stop = self.filled - LOOKAHEAD
+        least = max(change - count, -math.floor(shift))
+        most = min(change + count, math.floor(longest_delay - shift))
+        if least >= most:
+            return False
+        whole = math.floor(shift)
+        played = self.played[:, stop - count - whole - most - layout.taps : stop - whole - least]
+        response = replace(path.partitions, weights=self.trusted).response()
+        heard = self.heard[stop - count - 1 : stop] / path.heard_unit
+        lag, error = best_lag(played / path.played_unit, response, heard, layout.emphasis)
+        # Transforms of two blocks, of which half the bins are kept, scale energy by `block`.
+        present = self.errors[(self.blocks - np.arange(blocks)) % _REPLAY].sum() / layout.block
+        if not error * path.heard_unit**2 < _JUMP_GAIN * present:
+            return False
+        self.clock.shift = shift = min(max(whole + least + lag, 0.0), float(longest_delay))
+        self.clock.shift_variance += 0.1
+        path.partitions.weights[:] = self.trusted
+        path.partitions.totals[MISFIT] = 0
+        for age in range(layout.partitions + 1, 0, -1):
+            self._read(layout, path, age, shift)
+        self._step(layout, path, 0, shift)
+        return True
+
+
+def _typical_ratio(energies: Array, others: Array) -> float:
+    """A geometric mean of ratios, in which blocks far below the loudest count for little."""
+    floor = 0.01 * others.max() + 1e-300
+    return math.exp(np.mean(np.log((energies + floor) / (others + floor))))
