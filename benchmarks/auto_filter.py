@@ -344,10 +344,10 @@ def timings(taps, padasip, liquid):
         lambda: tw.AutoFilter().adapt(case.x, case.d),
         lambda: tw.AutoFilter().adapt(x, d),
         lambda: padasip and padasip.filters.FilterNLMS(taps, mu=0.5).run(case.d[:brief], matrix),
-        lambda: liquid and liquid.nlms(taps, ctypes.c_float(0.5), ctypes.c_long(brief), *addresses),
+        lambda: liquid and liquid.nlms(taps, ctypes.c_float(0.5), ctypes.c_long(count), *addresses),
         rounds=3,
     )
-    counts = (count, count, padasip and brief, liquid and brief)
+    counts = (count, count, padasip and brief, liquid and count)
     return [n and 1e9 * time / n for time, n in zip(times, counts, strict=True)]
 
 

@@ -157,7 +157,7 @@ class AutoFilter(LinearFilter[State]):
             d,
             output,
             trace,
-            np.empty(1, loop.workspace(state.covariance.dtype, len(state.covariance))),
+            np.empty(1, loop.workspace(state.covariance.dtype)),
             np.empty(state.weights.shape[2], line.dtype),
             _FAINTEST[line.dtype.char],
             pause_at,

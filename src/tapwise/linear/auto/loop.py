@@ -25,6 +25,7 @@ NOW, RECENT, OLD = range(AGES := 3)  # of the weights; OLD are one to two AGE_PE
 LIVE, AUDIT = range(2)  # the two watches for coloured noise
 SLOTS = 32  # room for every length
 WHOLE = SLOTS - 1  # the slot of a learner's uncut output
+HEAD_TAPS, HEAD_WEIGHTS = 32, 48  # limits, as the head's cost grows with the square of its size
 HUGE = 1e150  # samples of more power are not learned: products of them would overflow
 
 # Periods, in samples.
@@ -80,15 +81,15 @@ SEARCH_PERIOD = 32.0
 
 
 @cache
-def workspace(number: np.dtype[Any], head: int) -> np.dtype[Any]:
-    """The type of the record ``now``, for a head learner of `head` weights."""
+def workspace(number: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of the record ``now``. Its size is fixed, or each size would be compiled anew."""
     return np.dtype(
         [
             ("outputs", number, (AGES, LEARNERS, SLOTS)),
             ("energy", "f8", (SLOTS,)),  # of the whitened reference in each segment
             ("doubt", "f8", (LEARNERS,)),
-            ("head_input", number, (max(head, 1),)),
-            ("head_direction", number, (max(head, 1),)),
+            ("head_input", number, (HEAD_WEIGHTS,)),
+            ("head_direction", number, (HEAD_WEIGHTS,)),
         ]
     )
 

@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.linear.auto.loop import AGES, FAST, HEAD, LEARNERS, SLOTS, SLOW
+from tapwise.linear.auto.loop import (
+    AGES,
+    FAST,
+    HEAD,
+    HEAD_TAPS,
+    HEAD_WEIGHTS,
+    LEARNERS,
+    SLOTS,
+    SLOW,
+)
 
 MAX_TAPS = 2**16  # its segments must fit in SLOTS
-HEAD_TAPS, HEAD_WEIGHTS = 32, 48  # the head learner's cost grows with the square of its size
 
 
 @dataclass

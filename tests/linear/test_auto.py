@@ -1,0 +1,153 @@
+"""What AutoFilter adds to the contract. benchmarks/auto_filter.py has the longer comparisons."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import tapwise as tw
+from benchmarks import auto_filter as scenes
+from benchmarks.auto_filter import db
+from tapwise.synthetic.channels import decaying_path
+from tapwise.synthetic.noises import coloured, stable, white
+
+
+def excess(f, x, clean, noise):
+    return f.adapt(x, (clean + noise).astype(x.dtype)).output - clean
+
+
+@pytest.mark.parametrize("taps", [2, 12, 48, 256])
+def test_finds_a_planted_path_and_its_length_under_impulses(taps):
+    x, path = white(20_000, taps), decaying_path(taps, 1)
+    f = tw.AutoFilter()
+    f.adapt(x, lfilter(path, 1, x) + 0.02 * stable(len(x), 2, index=1.2))
+    assert f.length == taps
+    np.testing.assert_allclose(f.weights, path, atol=0.005)
+    assert 0.01 < f.noise < 0.1
+
+
+def test_follows_the_changing_length_of_the_papers_second_experiment():
+    scores = [scenes.paper_scores(scenes.paper_scene(seed)) for seed in range(20, 25)]
+    level, in_range = np.median(scores, axis=0)
+    assert level < -33 and in_range >= 95
+
+
+def test_beats_a_normalized_mcc_that_is_tuned_in_hindsight():
+    case = scenes.scene(7, 32, 30_000, "AR", "impulses", 20)
+    ours = case.excess(tw.AutoFilter().adapt(case.x, case.d).output)
+    assert ours[0] < case.tuned("normalized MCC")[0] - 4
+
+
+def test_nears_least_squares_on_a_narrow_band_reference():
+    x = lfilter([1, 3, 3, 1], [1, -1.6, 0.8], white(4000, 0))
+    clean, noise = lfilter(decaying_path(16, 1), 1, x), 0.01 * white(4000, 2)
+    matrix = scenes.regressors(x, 16)
+    best = matrix @ np.linalg.lstsq(matrix[:2000], (clean + noise)[:2000])[0]
+    error = tw.AutoFilter().adapt(x, clean + noise).error
+    assert db(error[2000:]) < db((clean + noise - best)[2000:]) + 0.5
+
+
+def test_takes_correlated_channels_in_different_units():
+    x = coloured((20_000, 3), 0) @ [[1, 1, 1e4], [0, 0.2, 0], [0, 0, 2e3]]
+    clean = sum(lfilter(decaying_path(96, c), 1, x[:, c] / x[:, c].std()) for c in range(3))
+    noise, f, pieces = 0.03 * white(len(x), 1), tw.AutoFilter(), tw.AutoFilter()
+    miss = excess(f, x, clean, noise)
+    assert db(miss[-5000:]) < -38 and f.weights.shape[1] == 3
+    cuts = np.array_split(np.arange(5000), 37)
+    streamed = np.concatenate([excess(pieces, x[cut], clean[cut], noise[cut]) for cut in cuts])
+    np.testing.assert_allclose(streamed, miss[:5000], atol=1e-6)
+
+
+@pytest.mark.parametrize("pole", [0.7, 0.9])
+def test_leaves_a_coloured_wanted_signal_alone(pole):
+    x, wanted = coloured(24_000, 0), 0.3 * coloured(24_000, 1, pole=pole)
+    miss = excess(tw.AutoFilter(), x, lfilter(decaying_path(32, 2), 1, x), wanted)
+    assert db(miss[-10_000:]) < db(wanted) - 14
+
+
+def test_finds_a_long_delay_that_appears():
+    x = white(60_000, 0)
+    clean = np.r_[x[:20_000], x[18_000:-2000]]
+    f = tw.AutoFilter()
+    assert db(excess(f, x, clean, 0.03 * white(len(x), 1))[-5000:]) < -30
+    assert np.argmax(f.weights) == 2000
+
+
+EVENTS = {  # the gain of the reference, of the path and of the noise
+    "silence": (0, 1, 0),
+    "faint reference": (1e-6, 1, 1),
+    "loud": (1e6, 1, 1e6),
+    "faint": (1e-6, 1, 1e-6),
+    "loud path": (1, 1e6, 1e6),
+    "loud path, faint reference": (1e-6, 1e6, 1),
+    "no noise": (1, 1, 0),
+}
+
+
+@pytest.mark.parametrize("source", ["noise", "tone"])
+@pytest.mark.parametrize("event", EVENTS)
+def test_learns_a_new_path_after_anything_in_32_bits(event, source):
+    rng, f, count = np.random.default_rng(3), tw.AutoFilter(256), 20_000
+    for turn, (level, gain, noise) in enumerate([(1, 1, 1), EVENTS[event], (1, 1, 1)]):
+        is_tone = turn == 1 and source == "tone"
+        x = level * (np.sin(0.1 * np.arange(count)) if is_tone else coloured(count, rng))
+        clean = gain * lfilter(decaying_path(48, rng), 1, x)
+        miss = excess(f, x.astype(np.float32), clean, 0.03 * noise * white(count, rng))
+        assert np.isfinite(miss).all()
+    assert db(miss[-3000:]) < -35
+
+
+def test_does_not_roar_when_a_faint_reference_turns_loud():
+    x = coloured(20_200, 0) * np.repeat([1e-6, 1], [20_000, 200])
+    d = lfilter(decaying_path(32, 1), 1, x) + coloured(len(x), 2, pole=0.95)
+    output = tw.AutoFilter().adapt(x, d).output
+    assert np.abs(output[20_000:]).max() < 2 * np.abs(d).max()
+
+    live = tw.AutoFilter()
+    live.adapt(x[:20_000], d[:20_000])
+    for n in range(20_000, 20_020):
+        assert live.push(x[n]) == pytest.approx(output[n], abs=1e-6)
+        live.learn(d[n])
+
+
+def test_starts_from_short_initial_weights_and_refines_them():
+    x, path = white(8000, 0), decaying_path(100, 1)
+    clean = lfilter(path, 1, x)
+    miss = excess(tw.AutoFilter(initial=1.01 * path), x, clean, 0.01 * white(len(x), 2))
+    assert db(miss[:300]) < -35 and db(miss[-1000:]) < -45
+    with pytest.raises(ValueError, match="max_taps=50"):
+        tw.AutoFilter(50, initial=path)
+
+
+@pytest.mark.parametrize(("max_taps", "channels"), [(1, 1), (1, 5), (3, 1), (5, 30), (2**16, 1)])
+def test_any_cap(max_taps, channels):
+    x = white((3000, channels), 0)
+    f = tw.AutoFilter(max_taps)
+    assert db(excess(f, x, x.mean(axis=1), 0.001 * white(3000, 1))[-200:]) < -55
+    assert f.length <= max_taps
+
+
+@pytest.mark.parametrize("field", ["reach", "length", "leader"])
+def test_refuses_a_saved_index_out_of_range(field, tmp_path):
+    f = tw.AutoFilter()
+    f.adapt(white(50, 0), white(50, 1))
+    f._states[0].control[field] = 99
+    f.save(tmp_path / "model.npz")
+    with pytest.raises(tw.ModelFileError):
+        tw.load(tmp_path / "model.npz")
+
+
+def test_real_recordings(shared):
+    found = {
+        name: scenes.residual(tw.AutoFilter(), x, d)
+        for name, x, d in scenes.recordings(shared / "data")
+    }
+    # The last three are 2 dB above RLS, tuned in hindsight.
+    limits = {
+        "hair_dryer": -18,
+        "heat_exchanger": -12,
+        "foetal_ecg, thor1 to abd1": -4.4,
+        "foetal_ecg, thor1-3 to abd1": -5.7,
+        "full_duplex": -35.8,
+    }
+    assert {name: found[name] for name in limits if found[name] > limits[name]} == {}
+    assert scenes.room_excess(shared / "data", 0) < -30
