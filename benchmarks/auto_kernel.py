@@ -149,10 +149,10 @@ def quantized(root: float, width: float, step: float, radius: float) -> tw.QKLMS
 RIVALS = {
     tracker: [
         (*shape, forgetting)
-        for shape in ((-1.5, -2), (0, -1.5), (0, -4), (2, -3), (2, -6))
+        for shape in ((-1.5, -2), (0, -1.5), (0, -4), (2, -3), (2, -6), (4, -9))
         for forgetting in (-4.5, -1.5)
     ],
-    quantized: list(itertools.product((-2, -1, 0), (-2, -0.5), (-3, -1))),
+    quantized: list(itertools.product((-2, -1, 0, 1), (-2, -0.5), (-3, -1, 0))),
 }
 
 

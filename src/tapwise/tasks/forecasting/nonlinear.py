@@ -17,9 +17,11 @@ INPUT_DEPTHS, MOST_INPUT_TERMS = (1, 3, 6), 24
 BORROWED = 10
 """How many of the linear model's best terms are tried."""
 REACH, BUDGET = 1.0, 64
-TRIAL = 1536
-CLEARLY_BETTER = 0.9
+TRIAL = 3072
+CLEARLY_BETTER, BETTER_WITH_FEWER = 0.9, 0.75
 """New terms must bring the error down to this share, as they cost the filter what it knows."""
+GENEROSITY = 0.15
+"""More terms are favoured by this power of their count: the filter learns to ignore some."""
 TRENDING = 0.5
 """A series that a straight line explains this share of is learned as changes."""
 
@@ -62,7 +64,7 @@ def revised(
     def error(pairs: list[tuple[int, int]]) -> float:
         terms = Terms.of(pairs)
         if (key := tuple(terms.pairs())) not in errors:
-            errors[key] = _trial(past, seen, terms, on_changes, extent)
+            errors[key] = _trial(past, seen, terms, on_changes, extent) / len(key) ** GENEROSITY
         return errors[key]
 
     borrowed = linear_terms.pairs()[: 1 + BORROWED]
@@ -74,9 +76,11 @@ def revised(
     best = min((shape + extra for shape in shapes), key=error)
     best = min([best, shapes[0] + borrowed, best + borrowed], key=error)
 
-    same_kind = learner is not None and learner.on_changes == on_changes
-    if learner and same_kind and error(best) >= CLEARLY_BETTER * error(learner.terms.pairs()):
-        return learner
+    if learner and learner.on_changes == on_changes:
+        in_use = learner.terms.pairs()
+        margin = BETTER_WITH_FEWER if len(set(best)) < len(in_use) else CLEARLY_BETTER
+        if error(best) >= margin * error(in_use):
+            return learner
     learner = Learner(Terms.of(best), on_changes, AutoKernelFilter(1))
     learner.learn(past, max(stop - WINDOW, 0), stop)
     return learner
