@@ -16,6 +16,7 @@ from tapwise.tasks.paths.lag_search import MAX_DELAY, LagSearch, first_arrival
 from tapwise.tasks.paths.outputs import Path, check_channel_count, for_each_output, joined
 from tapwise.tasks.paths.regression import Reference, Regression, quantile, units_of
 from tapwise.tasks.paths.search import MAX_WEIGHTS, find_path
+from tapwise.tasks.paths.tails import Tails, find_tails
 from tapwise.tasks.paths.tracking import track
 
 # A longer recording is fitted in segments, which bounds the memory and costs under 0.1% in error.
@@ -45,6 +46,15 @@ class _Followed:
     lags: range
     weights: Array
     """The weights at the end."""
+    tails: Tails | None = None
+
+    def whole(self) -> tuple[range, Array]:
+        """The lags and weights with the tails."""
+        if not self.tails:
+            return self.lags, self.weights
+        parts = (self, self.tails)
+        lags = range(min(p.lags.start for p in parts), max(p.lags.stop for p in parts))
+        return lags, sum(_padded(part.weights, part.lags, lags) for part in parts)
 
 
 def cancel_short_path(
@@ -113,13 +123,13 @@ def _segment(
 
 def _outcome(fit: Fit, search: LagSearch, nonlinear: bool) -> _Outcome | None:
     problem = fit.problem
-    followed = _follow(fit)
+    followed = _follow(fit, with_tails=True)
     model: Path | Distortion
     if nonlinear and (distorted := _distorted(fit, search, followed)):
         followed, model = distorted
         unknown = model.unknown(problem.reference.gaps)
     elif followed:
-        model = Path.of(problem, followed.lags, followed.weights)
+        model = Path.of(problem, *followed.whole())
         unknown = _unknown(problem, followed.lags)
         _mend_start(fit, model, followed.output)
     else:
@@ -132,13 +142,13 @@ def _outcome(fit: Fit, search: LagSearch, nonlinear: bool) -> _Outcome | None:
     return _Outcome(problem.scale * output, followed.delays, model)
 
 
-def _follow(fit: Fit) -> _Followed | None:
+def _follow(fit: Fit, *, with_tails: bool = False) -> _Followed | None:
     """Take the fixed path, then slow changes, then quick ones, each only if it helps."""
     problem = fit.problem
     target = problem.target - fit.coefficients[0]
     delays = np.zeros(len(target), np.int32)
     lags, weights = fit.searched, np.zeros((len(fit.searched), len(problem.rows)))
-    output = np.zeros_like(target)
+    output, tails = np.zeros_like(target), None
 
     if changing := follow_changes(fit):
         lags, output = changing.lags, changing.output
@@ -149,6 +159,8 @@ def _follow(fit: Fit) -> _Followed | None:
         lags, output = fit.lags, target - fit.error
         weights = fit.coefficients[1:-1].reshape(len(lags), -1)
         delays[:] = fit.delay()
+        if with_tails and (tails := find_tails(fit)):
+            output += tails.output(problem.rows)
 
     found = bool(changing or fit.found)
     # Taps that change quickly may average out, and so have been trimmed.
@@ -157,11 +169,15 @@ def _follow(fit: Fit) -> _Followed | None:
         min(lags.stop + _SPARE_TAPS, fit.searched.stop),
     )
     if tracked := track(problem, wider, target - output):
-        weights = np.pad(weights, [(lags.start - wider.start, wider.stop - lags.stop), (0, 0)])
+        weights = _padded(weights, lags, wider)
         lags, output, weights = wider, output + tracked.output, weights + tracked.weights
         if not found:
             delays[:] = lags[first_arrival(weights)] + problem.shifts[0]
-    return _Followed(output, delays, lags, weights) if found or tracked else None
+    return _Followed(output, delays, lags, weights, tails) if found or tracked else None
+
+
+def _padded(weights: Array, lags: range, wider: range) -> Array:
+    return np.pad(weights, [(lags.start - wider.start, wider.stop - lags.stop), (0, 0)])
 
 
 def _distorted(

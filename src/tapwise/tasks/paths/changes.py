@@ -11,7 +11,14 @@ from tapwise.tasks.paths import normal_equations as equations
 from tapwise.tasks.paths.fit import Fit, arrival, most_blocks
 from tapwise.tasks.paths.local_fits import Blocks, glide
 from tapwise.tasks.paths.regression import Regression, quantile
-from tapwise.tasks.paths.selection import CONVINCING, RIDGE_CAUTION, beats, choose_lags, within
+from tapwise.tasks.paths.selection import (
+    CONVINCING,
+    RIDGE_CAUTION,
+    Folds,
+    beats,
+    choose_lags,
+    within,
+)
 from tapwise.tasks.paths.switches import Stretch, locate, stretches
 from tapwise.tasks.paths.trust import trust_in, unevenness, whitener_for
 
@@ -158,12 +165,12 @@ def _gain(losses: Array, rival: Array) -> float:
 
 def _confirmed(blocks: Blocks, suspects: list[int]) -> list[int]:
     """The suspected switches that help to predict the blocks beside them."""
-    if not suspects:
-        return []
-    cut, whole = (blocks.losses(_FIRST_MEMORY, switches) for switches in (suspects, []))
     beside = [slice(edge - 1, edge + 1) for edge in np.searchsorted(blocks.edges, suspects)]
-    pairs = zip(suspects, beside, strict=True)
-    return [switch for switch, near in pairs if _gain(cut[near], whole[near]) > _SHARP]
+    return [
+        switch
+        for switch, near in zip(suspects, beside, strict=True)
+        if _gain(*(blocks.losses(_FIRST_MEMORY, cuts, near) for cuts in (suspects, []))) > _SHARP
+    ]
 
 
 def _path(
@@ -178,8 +185,8 @@ def _path(
         memory, switches = _FIRST_MEMORY, []
         fits, times = blocks.trends(matrices, degree)[..., -1], blocks.centres
     else:
-        folds = blocks.folds(memory, switches, own=True)
-        fits = np.array([equations.solve(total, blocks.ridge) for total in folds.sums(matrices)])
+        folds = Folds(blocks.neighbours(memory, switches) + np.eye(len(matrices)))
+        fits = equations.solve(folds.sums(matrices), blocks.ridge)
         # Weights describe the mean time of their evidence, which near an end lies to one side.
         evidence = folds.teachers * blocks.evidence
         times = evidence @ blocks.centres / (evidence.sum(axis=1) + TINY)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 
@@ -85,7 +85,9 @@ class Fit:
         """The lag of the first arrival, judged with the unused lags before it in view."""
         lags = range(self.searched.start, self.lags.stop)
         total = within(self.matrices.sum(axis=0), self.searched, lags)
-        return arrival(self.problem, lags, equations.solve(total, self.ridge), self.lags)
+        # Trust gives the error about unit power.
+        errors = np.sqrt(equations.variances(total, self.ridge))
+        return arrival(self.problem, lags, equations.solve(total, self.ridge), self.lags, errors)
 
     def of_error(self, lags: range, trust: Array) -> "Fit":
         """A fit to what this one leaves."""
@@ -98,22 +100,24 @@ class Fit:
     def held_back_error(self) -> Array:
         """The error of each sample under weights that were fitted without its block."""
         error = np.empty_like(self.error)
-        blocks = list(pairwise(self.edges.tolist()))
-        sums = self.folds.sums(within(self.matrices, self.searched, self.lags))
-        for total, tested in zip(sums, self.folds.tested, strict=True):
-            coefficients = equations.solve(total, self.ridge)
-            if self.whitened is not self.problem:
-                coefficients[0] = self.coefficients[0]
-            for start, stop in blocks[tested]:
-                error[start:stop] = self.problem.error(self.lags, coefficients, start, stop)
+        fits = equations.solve(
+            self.folds.sums(within(self.matrices, self.searched, self.lags)), self.ridge
+        )
+        if self.whitened is not self.problem:
+            fits[:, 0] = self.coefficients[0]
+        for coefficients, (start, stop) in zip(cycle(fits), pairwise(self.edges.tolist())):
+            error[start:stop] = self.problem.error(self.lags, coefficients, start, stop)
         return error
 
 
-def arrival(problem: Regression, lags: range, coefficients: Array, kept: range) -> int:
+def arrival(
+    problem: Regression, lags: range, coefficients: Array, kept: range, errors: Array | float = 0.0
+) -> int:
     """The first arrival among the `kept` lags, on the channels delayed like the strongest."""
     weights = coefficients[1:-1].reshape(len(lags), -1)
     shift = problem.shifts[np.argmax(power(weights).sum(axis=0))]
-    lag = lags[first_arrival(weights[:, problem.shifts == shift])]
+    errors = (errors + np.zeros(weights.size)).reshape(weights.shape)
+    lag = lags[first_arrival(*(each[:, problem.shifts == shift] for each in (weights, errors)))]
     return int(np.clip(lag, kept[0], kept[-1]) + shift)
 
 

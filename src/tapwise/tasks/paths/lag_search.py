@@ -25,6 +25,9 @@ _ABRUPT = 5.0
 _NEGLIGIBLE = 0.04
 # An earlier peak above this share of the strongest is an arrival, and no side lobe.
 _SIDE_LOBE = 0.35
+# A weight is no noise at this many standard errors.
+_REAL = 3.5
+_FEW_TAPS = 3
 
 
 class LagSearch:
@@ -93,11 +96,14 @@ def cluster(strengths: Array, most: int) -> range:
     return range(start, min(int(run[-1]) + 1, start + most))
 
 
-def first_arrival(weights: Array) -> int:
-    """The tap at which a ``(taps, channels)`` response starts; the strongest if it swells to it."""
-    sizes = abs(weights).max(axis=1)
+def first_arrival(weights: Array, errors: Array | float = 0.0) -> int:
+    """The tap at which a ``(taps, channels)`` response starts; the strongest if it swells to it.
+
+    The standard `errors` of the weights, if known, tell a faint start from the noise before it.
+    """
+    sizes, is_real = abs(weights).max(axis=1), (abs(weights) > _REAL * errors).any(axis=1)
     strongest = int(np.argmax(sizes))
-    sizes = sizes[: strongest + 1] / (sizes[strongest] or 1)
+    sizes = np.where(is_real, sizes, sizes / 2)[: strongest + 1] / (sizes[strongest] or 1)
     before = np.maximum.accumulate(np.concatenate([[0], sizes[:-1]]))
     # A faint first tap counts too, if a strong one follows at once.
     faint = (sizes > _NEGLIGIBLE / 10) & np.append(sizes[1:] > _ABRUPT * _NEGLIGIBLE / 2, False)
@@ -105,7 +111,12 @@ def first_arrival(weights: Array) -> int:
     abrupt[:2] = False  # too little lies before these to tell
     ragged = ((before > _SIDE_LOBE) & (sizes < before / 2)).any()
     starts = abrupt | (ragged & (sizes > _SIDE_LOBE / 2))
-    return int(np.argmax(starts)) if starts.any() else strongest
+    if not starts.any():
+        return strongest
+    start = int(np.argmax(starts))
+    # The taps of a ragged response are faint now and then, and so may its first few be.
+    onset = int(np.argmax(is_real))
+    return onset if np.any(errors) and 2 <= onset < start <= onset + _FEW_TAPS else start
 
 
 def _quick_size(least: int) -> int:

@@ -1,6 +1,7 @@
 """Weights that vary from block to block, fitted to the normal equations of short blocks."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -14,6 +15,8 @@ from tapwise.tasks.paths.regression import Regression, quantile
 from tapwise.tasks.paths.selection import Folds
 
 _TREND_FOLDS = 4
+# Of more blocks than this, every other one is enough to judge by.
+_ENOUGH_TESTED = 24
 
 
 @dataclass(eq=False)
@@ -25,7 +28,6 @@ class Blocks:
     edges: Array
     matrices: Array
     ridge: float
-    _scored: dict[tuple[float, ...], Array] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -57,8 +59,18 @@ class Blocks:
         """The middle sample of each block."""
         return (self.edges[1:] + self.edges[:-1]) / 2
 
-    def folds(self, memory: float, switches: list[int], *, own: bool = False) -> Folds:
-        """Each block learns from its neighbours up to a switch, and from itself if `own`.
+    @property
+    def tested(self) -> slice:
+        """The blocks on which ways of following the path are judged."""
+        return slice(1, None, 2) if len(self.matrices) > _ENOUGH_TESTED else slice(None)
+
+    def folds(self, memory: float, switches: list[int], tested: slice | None = None) -> Folds:
+        """Each `tested` block learns from its neighbours alone."""
+        tested = tested or self.tested
+        return Folds(self.neighbours(memory, switches)[tested], tested)
+
+    def neighbours(self, memory: float, switches: list[int]) -> Array:
+        """How much each block (rows) learns from each other one, up to a switch.
 
         Evidence fades over about `memory` blocks, as in a Kalman smoother for weights that
         wander: the more there is, the larger the share that a block's wandering makes stale. So
@@ -67,35 +79,34 @@ class Blocks:
         kept = np.exp(-1 / memory)
         wander = (1 - kept) ** 2 / kept / (quantile(self.evidence, 0.5) + TINY)
         stretch = np.searchsorted(switches, self.edges[:-1], side="right")
-        count = len(self.matrices)
-        teachers = np.eye(count) * own
-        for order in (range(count), range(count)[::-1]):
-            carried = np.zeros(count)
-            for behind, block in pairwise(order):
-                carried[behind] = 1
-                staleness = 1 + wander * (carried @ self.evidence)
-                carried *= (stretch[block] == stretch[behind]) / staleness
-                teachers[block] += carried
-        teachers[teachers < 1e-12] = 0
-        return Folds(teachers, [slice(block, block + 1) for block in range(count)])
+        teachers = np.zeros((len(stretch), len(stretch)))
+        for way in (1, -1):
+            # Evidence is carried on from block to block, and each step keeps a share of it.
+            logs, carried = [0.0], 0.0
+            for evidence in self.evidence[::way][:-1].tolist():
+                staleness = 1 + wander * (carried + evidence)
+                carried = (carried + evidence) / staleness
+                logs.append(logs[-1] + math.log(staleness))
+            shares = np.exp(-abs(np.subtract.outer(logs, logs)))
+            teachers += np.tril(shares, -1)[::way, ::way]
+        return teachers * ((stretch[:, np.newaxis] == stretch) & (teachers > 1e-12))
 
-    def losses(self, memory: float, switches: list[int]) -> Array:
-        """The loss of each block under the weights that its neighbours teach."""
-        key = (memory, *switches)
-        if key not in self._scored:
-            everything = np.array([self.matrices.shape[1] - 2])
-            losses = self.folds(memory, switches).losses(self.matrices, self.ridge, everything)
-            self._scored[key] = self._positive(losses[:, 0])
-        return self._scored[key]
+    def losses(self, memory: float, switches: list[int], tested: slice | None = None) -> Array:
+        """The loss of each `tested` block under the weights that its neighbours teach."""
+        folds, everything = self.folds(memory, switches, tested), self.matrices.shape[1] - 2
+        losses = folds.losses(self.matrices, self.ridge, np.array([everything]))
+        return self._positive(losses[:, 0], folds.tested)
 
     def trend_losses(self, degree: int) -> list[Array]:
-        """The held-back loss of each block under `trends` of each degree up to `degree`."""
-        folds = Folds.interleaved(len(self.matrices), _TREND_FOLDS)
-        losses = np.zeros((len(self.matrices), degree + 1))
-        for teachers, tested in zip(folds.teachers, folds.tested, strict=True):
-            fits = self.trends(self.matrices, degree, teachers)[tested]
-            losses[tested] = equations.losses(self.matrices[tested], fits)
-        return [self._positive(column) for column in losses.T]
+        """The held-back loss of each tested block under `trends` of each degree up to `degree`."""
+        count = len(self.matrices)
+        folds = np.arange(count) % _TREND_FOLDS
+        losses = np.zeros((count, degree + 1))
+        for fold in np.unique(folds[self.tested]):
+            held = slice(fold, None, _TREND_FOLDS)
+            fits = self.trends(self.matrices, degree, folds != fold)[held]
+            losses[held] = equations.losses(self.matrices[held], fits)
+        return [self._positive(column, self.tested) for column in losses[self.tested].T]
 
     def trends(self, matrices: Array, degree: int, teachers: Array | float = 1.0) -> Array:
         """Weights that are polynomials in time: ``[block, coefficient, degree]``."""
@@ -109,6 +120,7 @@ class Blocks:
         joint = np.zeros((terms * size + 2,) * 2, matrices.dtype)
         joint[1:-1, 1:-1] = sums[..., 1:-1, 1:-1].swapaxes(1, 2).reshape(terms * size, -1)
         joint[1:-1, -1] = sums[:, 0, 1:-1, -1].ravel()
+        joint[-1, 1:-1] = joint[1:-1, -1].conj()
         joint[-1, -1] = sums[0, 0, -1, -1]
         solved = equations.solve(joint, self.ridge, size * np.arange(1, terms + 1))
         fits = np.zeros((count, size + 2, terms), matrices.dtype)
@@ -116,8 +128,8 @@ class Blocks:
         fits[:, -1] = -1
         return fits
 
-    def _positive(self, losses: Array) -> Array:
-        return np.maximum(losses, 1e-12 * self.matrices[:, -1, -1].real) + TINY
+    def _positive(self, losses: Array, blocks: slice) -> Array:
+        return np.maximum(losses, 1e-12 * self.matrices[blocks, -1, -1].real) + TINY
 
 
 def glide(

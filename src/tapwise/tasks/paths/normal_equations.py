@@ -5,17 +5,15 @@ the regressor runs through the channels of one lag after another. Sums of these 
 fit to any set of blocks, and the error of any weights on any block, without touching a sample.
 """
 
-from itertools import pairwise
-
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import solve_triangular
 
+from tapwise.core.compiling import compiled, part
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import TINY, lagged
+from tapwise.tasks.lags import TINY, lagged, power
 
 # Pieces this long stay in the processor's cache while every lag passes over them.
-_PIECE = 4096
+_PIECE = 1024
 # The least ridge, relative to the diagonal: above the rounding of a sum of 64-bit products.
 _ROUNDING = 1e-13
 
@@ -27,94 +25,164 @@ def block_matrices(rows: Array, lags: range, target: Array, trust: Array, edges:
     recur with `trust` shifted by a sample, so the sum differs only by terms at the samples where
     `trust` steps. The cost is therefore linear in the number of lags while steps are rare.
     """
-    channels, taps = len(rows), len(lags)
-    size = channels * taps
-    kind = np.result_type(rows, target)
-    matrices = np.zeros((len(edges) - 1, size + 2, size + 2), kind)
-    inner = matrices[:, 1:-1, 1:-1]
-    for matrix, (first, last) in zip(matrices, pairwise(edges.tolist()), strict=True):
-        for start in range(first, last, _PIECE):
-            stop = min(start + _PIECE, last)
-            past = lagged(rows, lags, start, stop)
-            _add_piece(matrix, past, target[start:stop], trust[start:stop])
-
-    inner[:, channels:, :channels] = inner[:, :channels, channels:].conj().swapaxes(1, 2)
-    for row in range(channels, size, channels):
-        inner[:, row : row + channels, channels:] += inner[:, row - channels : row, :-channels]
-    for border in (0, -1):
-        matrices[:, 1:-1, border] = matrices[:, border, 1:-1].conj()
+    channels, count = len(rows), len(target)
+    size = channels * len(lags) + 2
+    # v[n][i] is signals[sources[i], starts[i] + n].
+    signals = np.ones((channels + 2, count + len(lags) - 1), np.result_type(rows, target, 1.0))
+    signals[1:-1], signals[-1, :count] = lagged(rows, lags, 0, count), target
+    ages, sources = np.divmod(np.arange(-1, size - 1), channels)
+    starts, sources = len(lags) - 1 - ages, sources + 1
+    starts[0] = starts[-1] = sources[0] = 0
+    sources[-1] = channels + 1
+    matrices = np.zeros((len(edges) - 1, size, size), signals.dtype)
+    _sum_blocks(signals, sources, starts, np.ascontiguousarray(trust, float), edges, matrices)
     return matrices
 
 
-def _add_piece(matrix: Array, past: Array, target: Array, trust: Array) -> None:
-    """Add a piece's products with the first lag, the constant and the target, and its steps."""
-    channels, count = len(past), len(target)
-    taps = past.shape[1] - count + 1
-    across, along = past.strides
-    # shifted[k, c, n] is channel c at the k-th lag of sample n.
-    shifted = as_strided(past[:, taps - 1 :], (taps, channels, count), (-along, across, along))
+@compiled
+def _sum_blocks(
+    signals: Array, sources: Array, starts: Array, trust: Array, edges: Array, matrices: Array
+) -> None:
+    channels, last = len(signals) - 2, len(sources) - 1
+    # A row for the constant, each channel's first lag and the target, made up to threes.
+    probes = np.zeros(((channels + 4) // 3 * 3, _PIECE), signals.dtype)
+    for block in range(len(matrices)):
+        matrix = matrices[block]
+        sums = np.zeros((len(probes), last + 1), signals.dtype)
+        for start in range(edges[block], edges[block + 1], _PIECE):
+            weights = trust[start : min(start + _PIECE, edges[block + 1])]
+            for probe in range(channels + 2):
+                i = probe if probe <= channels else last
+                values = signals[sources[i], starts[i] + start :]
+                for n in range(len(weights)):
+                    probes[probe, n] = weights[n] * values[n].conjugate()
+            for i in range(last + 1):
+                values = signals[sources[i], starts[i] + start :]
+                _add_products(probes, values, len(weights), sums, i)
 
-    probes = np.empty((channels + 2, count), matrix.dtype)
-    probes[0], probes[1:-1], probes[-1] = 1, shifted[0], target
-    trusted = probes.conj() * trust
-    products = (shifted @ trusted.T).reshape(taps * channels, -1).T
-    matrix[: channels + 1, 1:-1] += products[:-1]
-    matrix[-1, 1:-1] += products[-1]
-    corners = matrix[:: len(matrix) - 1, :: len(matrix) - 1]
-    corners += trusted[:: channels + 1] @ probes[:: channels + 1].T
+        _add_steps(signals, sources, starts, trust, edges[block], edges[block + 1], matrix)
+        for probe in range(channels + 2):
+            i = probe if probe <= channels else last
+            for j in range(last + 1):
+                matrix[j, i] = sums[probe, j].conjugate()
+                matrix[i, j] = sums[probe, j]
+        for i in range(channels + 1, last):
+            row, above = matrix[i, channels + 1 : last], matrix[i - channels, 1:]
+            for j in range(len(row)):
+                row[j] += above[j]
 
-    if taps > 1:
-        steps = np.zeros(count + 1)
-        steps[:-1] = trust
-        steps[1:] -= trust
-        places = steps.nonzero()[0]
-        shape, strides = (count + 1, taps - 1, channels), (along, -along, across)
-        before = as_strided(past[:, taps - 2 :], shape, strides)[places]
-        before = before.reshape(len(places), (taps - 1) * channels)
-        matrix[channels + 1 : -1, channels + 1 : -1] += (before.conj().T * steps[places]) @ before
+
+@part
+def _add_products(probes: Array, values: Array, count: int, sums: Array, column: int) -> None:
+    """Add the product of each probe with `values`. Three at a time share its loads."""
+    for probe in range(0, len(probes), 3):
+        first = second = third = sums.dtype.type(0)
+        for n in range(count):
+            first += probes[probe, n] * values[n]
+            second += probes[probe + 1, n] * values[n]
+            third += probes[probe + 2, n] * values[n]
+        sums[probe, column] += first
+        sums[probe + 1, column] += second
+        sums[probe + 2, column] += third
+
+
+@part
+def _add_steps(
+    signals: Array,
+    sources: Array,
+    starts: Array,
+    trust: Array,
+    start: int,
+    stop: int,
+    matrix: Array,
+) -> None:
+    """Add to the later lags what the steps in `trust` make them differ by from one lag earlier."""
+    channels = len(signals) - 2
+    size, count = len(sources) - 2 - channels, 0
+    before = np.empty((_PIECE // 4, size), signals.dtype)
+    stepped = np.empty((_PIECE // 4, size), signals.dtype)
+    for n in range(start, stop + 1 if size else start):
+        step = (trust[n] if n < stop else 0.0) - (trust[n - 1] if n > start else 0.0)
+        if step:
+            for i in range(size):
+                before[count, i] = signals[sources[i + 1], starts[i + 1] + n - 1]
+                stepped[count, i] = step * before[count, i].conjugate()
+            count += 1
+        if count == len(before) or (count and n == stop):
+            products = np.dot(stepped[:count].T, before[:count])
+            for i in range(size):
+                row = matrix[channels + 1 + i, channels + 1 :]
+                for j in range(size):
+                    row[j] += products[i, j]
+            count = 0
 
 
 def factor(matrix: Array, ridge: float) -> Array:
-    """The upper Cholesky factor, with `ridge` on the regressors. Below its diagonal is rubbish."""
-    (cholesky,) = get_lapack_funcs(("potrf",), (matrix,))
-    diagonal = abs(matrix.diagonal())
-    floor = _ROUNDING * (diagonal + diagonal[1:-1].mean()) + TINY
-    while True:
-        loaded = np.array(matrix, order="F")
-        loading = floor + ridge
-        loading[0], loading[-1] = floor[0], diagonal[-1] + floor[-1]
-        loaded.flat[:: len(matrix) + 1] = diagonal + loading
-        upper, failed = cholesky(loaded, overwrite_a=True, clean=False)
-        if not failed:
-            return upper
-        floor *= 100
+    """The lower Cholesky factor, with `ridge` on the regressors."""
+    return _factor(np.ascontiguousarray(matrix), float(ridge))
 
 
-def solve(matrix: Array, ridge: float, sizes: Array | None = None) -> Array:
+def solve(matrices: Array, ridge: float, sizes: Array | None = None) -> Array:
     """Least-squares coefficients ``(constant, weights, −1)``, whose product with v is the error.
 
     With `sizes`, there is a column for each: the fit that uses only so many leading regressors.
     One factor serves them all, because a leading block of it is the factor of a leading block.
     """
-    upper = factor(matrix, ridge)
-    counts = np.array([len(matrix) - 2]) if sizes is None else sizes
-    projections = upper[:, -1:] * (np.arange(len(matrix))[:, np.newaxis] <= counts)
-    (substitute,) = get_lapack_funcs(("trtrs",), (upper,))
-    coefficients, _ = substitute(upper, projections)
-    coefficients[-1] = -1
-    return coefficients[:, 0] if sizes is None else coefficients
+    *batch, size, _ = matrices.shape
+    counts = np.array([size - 2]) if sizes is None else sizes
+    stack = np.ascontiguousarray(matrices).reshape(-1, size, size)
+    coefficients = np.zeros((len(stack), len(counts), size), stack.dtype)
+    _solve_each(stack, float(ridge), counts, coefficients)
+    if sizes is None:
+        return coefficients.reshape(*batch, size)
+    return coefficients.reshape(*batch, len(counts), size).mT
+
+
+@compiled
+def _solve_each(matrices: Array, ridge: float, counts: Array, coefficients: Array) -> None:
+    for index in range(len(matrices)):
+        lower = _factor(matrices[index], ridge)
+        for column in range(len(counts)):
+            fit = coefficients[index, column]
+            for i in range(counts[column] + 1):
+                fit[i] = lower[-1, i].conjugate()
+            for i in range(counts[column], -1, -1):
+                value = fit[i] = fit[i] * (1 / lower[i, i].real)
+                for j in range(i):
+                    fit[j] -= lower[i, j].conjugate() * value
+            fit[-1] = -1
+
+
+@compiled
+def _factor(matrix: Array, ridge: float) -> Array:
+    last, mean = len(matrix) - 1, 0.0
+    for i in range(1, last):
+        mean += abs(matrix[i, i]) / (last - 1)
+    loaded, rounding = matrix.copy(), _ROUNDING
+    while True:
+        for i in range(last + 1):
+            size = abs(matrix[i, i])
+            loading = size if i == last else ridge if i else 0.0
+            loaded[i, i] = size + loading + rounding * (size + mean + TINY / _ROUNDING)
+        try:
+            return np.linalg.cholesky(loaded)
+        except Exception:  # the only kind that compiled code can catch
+            rounding *= 100
 
 
 def decorrelated(vectors: Array, matrix: Array, ridge: float) -> Array:
     """Rows that are sums of ``conj(v)``, in the coordinates in which `matrix` is the identity."""
-    upper = factor(matrix, ridge)
-    (substitute,) = get_lapack_funcs(("trtrs",), (upper,))
-    return substitute(upper, vectors.T, trans=2)[0].T
+    return solve_triangular(factor(matrix, ridge), vectors.T, lower=True, check_finite=False).T
+
+
+def variances(matrix: Array, ridge: float) -> Array:
+    """The variance of each weight, for errors of unit power."""
+    return power(decorrelated(np.eye(len(matrix))[1:-1], matrix, ridge)[:, :-1]).sum(axis=1)
 
 
 def losses(matrices: Array, coefficients: Array) -> Array:
     """The weighted squared error of each column of coefficients, in each block."""
-    return (coefficients.conj() * (matrices @ coefficients)).real.sum(axis=-2)
+    return np.vecdot(coefficients.mT, coefficients.mT @ matrices.mT).real
 
 
 def restricted(matrices: Array, regressors: slice) -> Array:
@@ -132,6 +200,7 @@ def restricted(matrices: Array, regressors: slice) -> Array:
 
 def significance(gains: Array) -> Array:
     """How many standard errors the mean over blocks (axis 0) lies above zero."""
-    spread = gains.std(axis=0) / np.sqrt(max(len(gains) - 1, 1))
-    mean = gains.mean(axis=0)
+    count = len(gains)
+    mean = gains.sum(axis=0) / count
+    spread = np.sqrt(((gains - mean) ** 2).sum(axis=0) / (count * max(count - 1, 1)))
     return mean / np.maximum(spread, 1e-9 * abs(mean) + TINY)

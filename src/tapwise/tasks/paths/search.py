@@ -1,5 +1,7 @@
 """Finding a fixed path: where it lies, how long it is, and which samples to believe."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tapwise.core.signals import Array
@@ -9,12 +11,15 @@ from tapwise.tasks.paths.changes import sign_of_change
 from tapwise.tasks.paths.fit import Fit, regressor_energy
 from tapwise.tasks.paths.lag_search import LagSearch, cluster
 from tapwise.tasks.paths.regression import Regression, is_pulsed
-from tapwise.tasks.paths.selection import CONVINCING, beats
+from tapwise.tasks.paths.selection import CONVINCING, beats, within
+from tapwise.tasks.paths.tails import find_tails
 from tapwise.tasks.paths.trust import EXACT_TRUST, trust_in, unevenness, whitener_for
 
 MAX_WEIGHTS = 1024
 
 _SAMPLES_PER_WEIGHT = 3
+# With fewer samples than this for each weight, tails may stand in for more lags.
+_PLENTY = 16
 _FEWEST_SAMPLES = 8
 _MOST_PASSES = 8
 _NEAR_ZERO = range(-4, 12)
@@ -57,7 +62,7 @@ def most_taps(problem: Regression) -> int:
 
 def refine(fit: Fit, search: LagSearch) -> Fit:
     """Fit and reweigh in turn, and widen the lags while that pays."""
-    problem, reweighing = fit.problem, True
+    problem, reweighing, seen = fit.problem, True, fit.searched
     for _ in range(_MOST_PASSES):
         whitener = whitener_for(fit.error, fit.trust > 0, problem.rows, fit.whitened.whitener)
         same_colour = whitener is fit.whitened.whitener
@@ -66,7 +71,7 @@ def refine(fit: Fit, search: LagSearch) -> Fit:
         lags = _widened(fit)
         trust = trust_in(error, whitened.usable(lags))
         if lags == fit.searched and (not reweighing or (same_colour and _settled(fit, trust))):
-            lags = _with_distant_lags(fit, search)
+            seen = lags = _with_distant_lags(fit, search)
             if lags == fit.searched:
                 break
             trust = trust_in(error, whitened.usable(lags))
@@ -74,7 +79,7 @@ def refine(fit: Fit, search: LagSearch) -> Fit:
         # An error that grows as it is reweighed is not noise, and would only go on growing.
         growth = _error_power(fit) / (_error_power(earlier) or 1) - 1
         reweighing = lags != earlier.searched or growth < _SLIGHT
-    return _plain_if_better(fit)
+    return _plain_if_better(_narrowed(fit, seen))
 
 
 def _locate(strengths: Array, reach: int, most: int) -> tuple[Array, range]:
@@ -144,6 +149,18 @@ def _widened(fit: Fit) -> range:
     if fit.choice.wants_earlier:
         start -= max(2 * _MARGIN, len(searched) // 2)
     return _limited(_allowed(fit.problem, range(start, stop)), searched, most_taps(fit.problem))
+
+
+def _narrowed(fit: Fit, seen: range) -> Fit:
+    """Give back the lags that widening took in vain. Those `seen` in a correlation stay."""
+    if not fit.found or _widened(fit) != fit.searched:
+        return fit
+    wanted, searched = _with_margin(fit.lags), fit.searched
+    lags = range(
+        max(searched.start, min(wanted.start, seen.start)),
+        min(searched.stop, max(wanted.stop, seen.stop)),
+    )
+    return replace(fit, searched=lags, matrices=within(fit.matrices, searched, lags))
 
 
 def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
@@ -224,7 +241,19 @@ def _plain_if_better(fit: Fit) -> Fit:
     clear = mine.sum() < (1 - _SLIGHT) * theirs.sum() or equations.significance(theirs - mine) > 2
     if not clear or np.median(mine - _MOSTLY_WORSE * theirs) > 0:  # one glitch must not decide
         return fit
-    return _grown(plain)
+    return _short_with_tails(plain, fit.lags) or _grown(plain)
+
+
+def _short_with_tails(plain: Fit, lags: range) -> Fit | None:
+    """A fit of only `lags`, if samples are too scarce to widen `plain` and tails do better."""
+    problem, wider = plain.problem, _widened(plain)
+    scarce = np.count_nonzero(plain.trust) < _PLENTY * len(wider) * len(problem.rows)
+    if problem.is_experiment or wider == plain.searched or not scarce:
+        return None
+    short = Fit.of(problem, problem, lags, plain.trust)
+    tails = find_tails(short) if short.found else None
+    needed = short.choice.losses.sum() - plain.choice.losses.sum()
+    return short if tails and tails.gain > needed else None
 
 
 def _grown(plain: Fit) -> Fit:

@@ -1,6 +1,6 @@
 """Choosing the simplest model that held-back blocks support."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _AFFORDABLE = 0.005
 # More lags are worth a look if the last few cut the loss by this share.
 _PROMISING = 0.02
 # Differences below this share of the target's power are rounding.
-_ROUNDING = 1e-11
+ROUNDING = 1e-11
 _MOST_SIZES = 40
 _LEAST_RIDGE = 1e-13
 # A fold is blind if it keeps, on average over the weights, less than this share of the evidence.
@@ -36,14 +36,15 @@ class Folds:
 
     teachers: Array
     """``(folds, blocks)`` weights."""
-    tested: list[slice]
+    tested: slice = field(default_factory=lambda: slice(None))
+    """The blocks to predict, which the folds take in turn."""
 
     @classmethod
     def interleaved(cls, blocks: int, count: int) -> "Folds":
         """Each of `count` folds predicts every `count`-th block from all the rest."""
         count = min(count, blocks)
         teachers = np.arange(blocks) % count != np.arange(count)[:, np.newaxis]
-        return cls(teachers.astype(float), [slice(fold, None, count) for fold in range(count)])
+        return cls(teachers.astype(float))
 
     def sums(self, matrices: Array) -> Array:
         """The matrix that each fold learns from."""
@@ -51,12 +52,9 @@ class Folds:
         return (self.teachers @ flat).view(matrices.dtype).reshape(-1, *matrices.shape[1:])
 
     def losses(self, matrices: Array, ridge: float, sizes: Array) -> Array:
-        """The held-back loss in each block (rows) with each count of leading regressors."""
-        losses = np.zeros((len(matrices), len(sizes)))
-        for total, blocks in zip(self.sums(matrices), self.tested, strict=True):
-            coefficients = equations.solve(total, ridge, sizes)
-            losses[blocks] = equations.losses(matrices[blocks], coefficients)
-        return losses
+        """The held-back loss in each tested block (rows) with each count of leading regressors."""
+        fits, tested = equations.solve(self.sums(matrices), ridge, sizes), matrices[self.tested]
+        return equations.losses(tested, fits[np.arange(len(tested)) % len(fits)])
 
     def are_blind(self, matrices: Array) -> bool:
         """Whether some fold holds back nearly all that the blocks say, as with a single step."""
@@ -104,7 +102,7 @@ def choose_lags(
     if choice.lags.start < 0 < lags.stop:
         past = range(lags.stop)
         causal = _trimmed(within(matrices, lags, past), past, ridge, folds)
-        exact = _ROUNDING * matrices[:, -1, -1].real.mean()
+        exact = ROUNDING * matrices[:, -1, -1].real.mean()
         if not beats(choice.losses + exact, causal.losses + exact):
             return replace(causal, wants_earlier=False)
     return choice
@@ -127,7 +125,7 @@ def _trimmed(
     counts = np.concatenate([[0], _ladder(len(lags))])
     losses = folds.losses(matrices, ridge, counts * channels)
     without = losses[:, 0]
-    rounding = _ROUNDING * without.sum()
+    rounding = ROUNDING * without.sum()
     chosen = 1 + simplest(losses[:, 1:], rounding)
     wants_later = _still_pays(losses, counts, chosen, len(lags) - max(2, len(lags) // 6))
     lags = lags[: counts[chosen]]
@@ -162,7 +160,7 @@ def simplest(losses: Array, rounding: float = 0.0) -> int:
 def beats(losses: Array, rival: Array) -> bool:
     """Whether block losses are convincingly below a rival's."""
     gains = rival - losses
-    if gains.sum() > _LARGE * rival.sum() and np.median(gains - _LARGE * rival) > 0:
+    if gains.sum() > _LARGE * rival.sum() and np.mean(gains > _LARGE * rival) > 0.5:
         return True
     # In proportion, so that one block with a great gain does not swell the standard error.
     shares = gains / np.maximum(rival + losses, TINY)
