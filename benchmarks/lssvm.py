@@ -25,7 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
 import tapwise as tw
-from benchmarks.harness import print_table
+from benchmarks.harness import best_times, print_table
 from benchmarks.regression_sets import friedman, seven_sets
 
 SEEDS = range(5)
@@ -54,7 +54,7 @@ def measure(model, x, y, test_x, test_y):
     return {
         "rmse": float(np.sqrt(np.mean(error**2))),
         "fit": fitted - start,
-        "predict": (time.process_time() - fitted) / len(test_x),
+        "predict": best_times(partial(model.predict, test_x), rounds=3)[0] / len(test_x),
     }
 
 

@@ -150,3 +150,10 @@ def test_real_problems(shared):
     for (x, y, *test), limit in zip(seven_sets(shared / "data").values(), limits, strict=True):
         model = tw.SparseLSSVR().fit(x, y)
         assert rmse(model, *test) <= limit and len(model.support_vectors_) <= 160
+
+
+def test_a_faint_curve_shows_in_many_rows():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (30_000, 3))
+    y = x.sum(axis=1) + 0.2 * np.sin(6 * x[:, 0])
+    assert rmse(tw.SparseLSSVR().fit(x, y + rng.standard_normal(30_000)), x, y) < 0.065

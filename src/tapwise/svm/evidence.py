@@ -27,14 +27,18 @@ _ALL_ROWS, _LARGE_GROUP_ROWS, _LARGE_GROUPS = 2048, 512, 3
 _LOG_SCALE_BOUNDS = (-9.0, 7.0)
 _LOG_WEIGHT_BOUNDS = [(-8.0, 24.0), (-28.0, 5.0), (-28.0, 5.0), (-28.0, 7.0)]
 # The evidence has local optima. A smooth start is best unless one of these is clearly better.
-_FINE_STARTS, _CLEARLY = (2.0, 6.0, 18.0, 54.0), 5.0
+_FINE_STARTS, _ROWS_PER_WIDTH, _CLEARLY = 2 * 3.0 ** np.arange(7), 4, 5.0
 # The variance of the curved part, over that of the noise, below which it counts as absent.
 _FAINT = 0.01
 # The log scales are tied to their mean, by about this variance, until the data pull them apart.
 _TIE = 0.25
 # The optimizer sees the value in units of this many nats a group, which sets its first step.
 _NATS, _TOLERANCE = 25.0, 2e-4
+# The evidence is far flatter along the weights than along the scales, so they take longer steps.
+_WEIGHT_STRETCH = (3.0, 3.0, 3.0, 2.0)
+# What a narrow layer pays, in nats, for each factor of e by which it exceeds the noise.
 _THRIFT = 1.0
+# The ridge is at least this share of a typical row's leave-one-out variance.
 _NOISE_SHARE = 0.75
 _FAILED = 1e10
 
@@ -70,14 +74,18 @@ def choose_prior(x: Array, y: Array, slope: float, rng: np.random.Generator) -> 
     else:
         groups = np.array_split(order[: _LARGE_GROUPS * _LARGE_GROUP_ROWS], _LARGE_GROUPS)
         groups += [_nearest(x, logs, row, _LARGE_GROUP_ROWS) for row in order[:_LARGE_GROUPS]]
-    starts = [start(scale, 1e-2, 1e-3, 0.1) for scale in _FINE_STARTS]
+    finest = max(rows ** (1 / features) / _ROWS_PER_WIDTH, _FINE_STARTS[1])
+    starts = [start(scale, 1e-2, 1e-3, 0.1) for scale in _FINE_STARTS if scale <= finest]
     values = [_Group(other, x, y, groups[-1]).value for other in starts]
     if min(values) < _Group(logs, x, y, groups[-1]).value - _CLEARLY:
         logs = _descend(starts[np.argmin(values)], x, y, groups[-1:], _PILOT_EVALUATIONS)
-    elif np.sum(np.exp(2 * logs[:-4])) ** 2 < _FAINT * np.exp(logs[-1]):
+    elif _has_faded(logs):
         # The atoms have faded out, where the gradient is flat. More rows may yet find them a use.
         logs = start(0.5, 1e-3, 1e-5, 0.5)
     logs = _descend(logs, x, y, groups, _GROUP_EVALUATIONS)
+    if _has_faded(logs) and rows > _ALL_ROWS:
+        # All the rows together may show a curve that no group does, so leave the path that choice.
+        logs = start(1.0, 0.3, 0.1, 30.0)
 
     scales = np.exp(logs[:-4])
     slope, *narrow, ridge = np.exp(logs[-4:])
@@ -173,6 +181,12 @@ class _Group:
         return np.concatenate([by_scale, np.array([by_slope.sum(), *by_weight, by_ridge]) / 2])
 
 
+def _has_faded(logs: Array) -> bool:
+    """Whether the atoms are so wide or so weak that only their linear part rises above noise."""
+    reach = np.minimum(SHARPNESS * np.sum(np.exp(2 * logs[:-4])), 1)
+    return bool(np.exp([0, *logs[-3:-1]]) @ reach**2 < _FAINT * np.exp(logs[-1]))
+
+
 def _bounds(features: int) -> list[tuple[float, float]]:
     return [_LOG_SCALE_BOUNDS] * features + _LOG_WEIGHT_BOUNDS
 
@@ -181,14 +195,19 @@ def _descend(logs: Array, x: Array, y: Array, groups: list[Array], evaluations: 
     unit = _NATS * len(groups)
     values = []
 
-    def objective(logs: Array) -> tuple[float, Array]:
-        value, gradient = negative_log_evidence(logs, x, y, groups)
+    stretch = np.r_[np.ones(x.shape[1]), _WEIGHT_STRETCH]
+
+    def objective(point: Array) -> tuple[float, Array]:
+        value, gradient = negative_log_evidence(point * stretch, x, y, groups)
         values.append(value)
-        return (value - values[0]) / unit, gradient / unit
+        return (value - values[0]) / unit, gradient * stretch / unit
 
     options = {"maxfun": evaluations, "ftol": _TOLERANCE, "maxcor": 20}
-    bounds = _bounds(x.shape[1])
-    return minimize(objective, logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    bounds = np.array(_bounds(x.shape[1])) / stretch[:, None]
+    found = minimize(
+        objective, logs / stretch, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return found.x * stretch
 
 
 def _nearest(x: Array, logs: Array, row: int, count: int) -> Array:

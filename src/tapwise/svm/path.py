@@ -14,11 +14,11 @@ from tapwise.svm.expansion import gaussians
 from tapwise.svm.pursuit import Basis, best_columns
 
 _LEAST_ROUND = 24
-_CANDIDATES_FOR_EACH, _LEAST_CANDIDATES, _MOST_CANDIDATES = 8, 256, 768
+_CANDIDATES_FOR_EACH, _LEAST_CANDIDATES, _MOST_CANDIDATES = 6, 224, 640
 # Added to the kernel's diagonal, this keeps the penalty definite and the coefficients bounded.
 _JITTER = 1e-12
 # What a degree of freedom must gain, in noise variances, for being chosen on the same data.
-_LEAVE_ONE_OUT_CHARGE, _OBJECTIVE_CHARGE = 0.5, 1.5
+_LEAVE_ONE_OUT_CHARGE, _OBJECTIVE_CHARGE = 1.0, 2.0
 # The ridge leaves an atom less than one degree of freedom. This is added, so that none is free.
 _LEAST_FREEDOM = 0.1
 _MOST_LEVERAGE = 1 - 1e-9

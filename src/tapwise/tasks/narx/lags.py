@@ -9,7 +9,7 @@ from tapwise.tasks.path_model import PathModel
 
 _NEAR_INPUTS, _NEAR_OUTPUTS, _BEFORE_DELAY, _STRONGEST_TAPS = 32, 24, 16, 12
 _MOST_CANDIDATES = 256
-_MOST_CHOSEN = 14
+_MOST_CHOSEN, _PARTNERS = 14, 3
 # A term matters if it gains this many noise variances, and this share of the squared error.
 _SIGNIFICANT, _SIZEABLE = 20.0, 0.01
 # A response that starts this early is taken to start at once.
@@ -49,7 +49,7 @@ def candidates(linear: PathModel, spread: Array, samples: int) -> Lags:
 
 
 def telling(lags: Lags, rows: Array, y: Array, *, feedback: bool) -> Lags:
-    """The lags that an additive model of powers finds useful one step ahead, best first."""
+    """The lags that a model of their powers and products finds useful one step ahead, best first."""
     parts = y.shape[1]
     skipped = 0 if feedback else len(lags.feedback)
     rows = rows[:, parts * skipped :]
@@ -61,10 +61,22 @@ def telling(lags: Lags, rows: Array, y: Array, *, feedback: bool) -> Lags:
     chosen = best_columns(
         columns.T @ columns, columns.T @ y, min(3 * _MOST_CHOSEN, len(y) // 4), floor
     )
-    gains = np.sum((np.linalg.qr(columns[:, chosen])[0].T @ y) ** 2, axis=1)
+    q = np.linalg.qr(columns[:, chosen])[0]
+    gains = np.sum((q.T @ y) ** 2, axis=1)
     left = np.sum(y**2) * (1 + 1e-9) - np.cumsum(gains)
-    matters = gains > left * max(_SIGNIFICANT / len(y), _SIZEABLE)
-    places = skipped + np.array(chosen, np.intp)[matters] % rows.shape[1] // parts
+    share = max(_SIGNIFICANT / len(y), _SIZEABLE)
+    found = np.array(chosen, np.intp)[gains > share * left] % rows.shape[1]
+
+    # A lag may act only in a product with another, most likely with one of the best.
+    residual = y - q @ (q.T @ y)
+    for best in list(dict.fromkeys(found.tolist()))[:_PARTNERS]:
+        products = rows * rows[:, [best]]
+        gains = np.sum((products.T @ residual) ** 2, axis=1) / (
+            np.sum(products**2, axis=0) + 1e-300
+        )
+        if gains.max() > 2 * share * left[-1]:
+            found = np.append(found, gains.argmax())
+    places = skipped + found // parts
     places = np.array(list(dict.fromkeys(places.tolist()))[:_MOST_CHOSEN], np.intp)
     inputs = places[places >= len(lags.feedback)] - len(lags.feedback)
     outputs = lags.feedback[places[places < len(lags.feedback)]]
