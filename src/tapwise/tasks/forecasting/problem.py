@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tapwise.core import signals
 from tapwise.core.signals import Array
@@ -23,7 +22,7 @@ MAX_SIZE = 1e150
 class Problem:
     """A checked series with its inputs. A complex series counts as two, each the other's input."""
 
-    def __init__(self, series: ArrayLike, inputs: ArrayLike | None) -> None:
+    def __init__(self, series: Any, inputs: Any) -> None:
         self._labelled: Any = series if _is_pandas(series) else None
         if self._labelled is not None:
             calendar.check_order(self._labelled.index)
@@ -38,7 +37,7 @@ class Problem:
             given = _checked(inputs, "inputs", MAX_INPUTS)
             signals.check_same_length(self.series, "series", given, "inputs")
             if self._labelled is not None and _is_pandas(inputs):
-                calendar.check_same(self._labelled.index, inputs.index)  # type: ignore[union-attr]
+                calendar.check_same(self._labelled.index, inputs.index)
             self._inputs = _held(_real_rows(given))
 
     @property
