@@ -7,7 +7,10 @@ them: ``stop - start + len(lags) - 1`` samples, oldest first.
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tapwise.core.compiling import compiled_in_place
 from tapwise.core.signals import Array
+
+_PIECE = 1024
 
 TINY = 1e-150
 """Keeps a quotient finite where its divisor may be zero."""
@@ -29,20 +32,36 @@ def lagged(rows: Array, lags: range, start: int, stop: int, fill: ArrayLike = 0)
 
 def convolve(past: Array, weights: Array) -> Array:
     """Pass a ``(channels, samples)`` past through ``(taps, channels)`` weights."""
-    if len(weights) < len(past):
-        count = past.shape[1] - len(weights) + 1
-        parts = (tap @ past[:, k : k + count] for k, tap in enumerate(weights[::-1]))
-    else:
-        parts = (np.convolve(row, path, "valid") for row, path in zip(past, weights.T, strict=True))
-    total = next(parts)
-    for part in parts:
-        total += part
-    return total
+    kind = np.result_type(past, weights)
+    output = np.zeros(past.shape[1] - len(weights) + 1, kind)
+    rows, paths = (np.ascontiguousarray(each, kind) for each in (past, weights[::-1].T))
+    _correlate(rows, paths, output)
+    return output
+
+
+@compiled_in_place
+def _correlate(rows: Array, paths: Array, output: Array) -> None:
+    """Four taps at a time, over pieces of the output that stay in the processor's cache."""
+    taps = paths.shape[1]
+    for start in range(0, len(output), _PIECE):
+        piece = output[start : start + _PIECE]
+        for channel in range(len(rows)):
+            for k in range(0, taps - 3, 4):
+                x, w = rows[channel, start + k :], paths[channel, k:]
+                w0, w1, w2, w3 = w[0], w[1], w[2], w[3]
+                for n in range(len(piece)):
+                    piece[n] += w0 * x[n] + w1 * x[n + 1] + w2 * x[n + 2] + w3 * x[n + 3]
+            for k in range(taps - taps % 4, taps):
+                x, w0 = rows[channel, start + k :], paths[channel, k]
+                for n in range(len(piece)):
+                    piece[n] += w0 * x[n]
 
 
 def filtered(row: Array, taps: Array) -> Array:
     """A row through a short causal filter."""
-    return np.convolve(row, taps)[: len(row)] if len(taps) > 1 else row
+    if len(taps) == 1:
+        return row
+    return convolve(lagged(row[np.newaxis], range(len(taps)), 0, len(row)), taps[:, np.newaxis])
 
 
 def moving_sum(values: Array, width: int) -> Array:

@@ -12,7 +12,7 @@ from tapwise.tasks.estimate import Estimate
 from tapwise.tasks.lags import lagged, power, reached
 from tapwise.tasks.paths.changes import follow_changes
 from tapwise.tasks.paths.fit import Fit
-from tapwise.tasks.paths.lag_search import MAX_DELAY, LagSearch, first_arrival
+from tapwise.tasks.paths.lag_search import MAX_DELAY, LagSearch, first_arrival, hull, overlap
 from tapwise.tasks.paths.outputs import Path, check_channel_count, for_each_output, joined
 from tapwise.tasks.paths.regression import Reference, Regression, quantile, units_of
 from tapwise.tasks.paths.search import MAX_WEIGHTS, find_path
@@ -52,9 +52,8 @@ class _Followed:
         """The lags and weights with the tails."""
         if not self.tails:
             return self.lags, self.weights
-        parts = (self, self.tails)
-        lags = range(min(p.lags.start for p in parts), max(p.lags.stop for p in parts))
-        return lags, sum(_padded(part.weights, part.lags, lags) for part in parts)
+        lags = hull(self.lags, self.tails.lags)
+        return lags, sum(_padded(part.weights, part.lags, lags) for part in (self, self.tails))
 
 
 def cancel_short_path(
@@ -164,10 +163,7 @@ def _follow(fit: Fit, *, with_tails: bool = False) -> _Followed | None:
 
     found = bool(changing or fit.found)
     # Taps that change quickly may average out, and so have been trimmed.
-    wider = range(
-        max(lags.start - _SPARE_TAPS, fit.searched.start),
-        min(lags.stop + _SPARE_TAPS, fit.searched.stop),
-    )
+    wider = overlap(range(lags.start - _SPARE_TAPS, lags.stop + _SPARE_TAPS), fit.searched)
     if tracked := track(problem, wider, target - output):
         weights = _padded(weights, lags, wider)
         lags, output, weights = wider, output + tracked.output, weights + tracked.weights

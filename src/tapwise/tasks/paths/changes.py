@@ -9,6 +9,7 @@ from tapwise.core.signals import Array
 from tapwise.tasks.lags import TINY, filtered, power
 from tapwise.tasks.paths import normal_equations as equations
 from tapwise.tasks.paths.fit import Fit, arrival, most_blocks
+from tapwise.tasks.paths.lag_search import overlap, with_margin
 from tapwise.tasks.paths.local_fits import Blocks, glide
 from tapwise.tasks.paths.regression import Regression, quantile
 from tapwise.tasks.paths.selection import (
@@ -104,6 +105,7 @@ def follow_changes(fit: Fit) -> ChangingPath | None:
         if left > _MISLED * least:
             break
         path, least = attempt, left
+        lags = overlap(lags, with_margin(path.lags))
     return path
 
 
@@ -165,12 +167,14 @@ def _gain(losses: Array, rival: Array) -> float:
 
 def _confirmed(blocks: Blocks, suspects: list[int]) -> list[int]:
     """The suspected switches that help to predict the blocks beside them."""
-    beside = [slice(edge - 1, edge + 1) for edge in np.searchsorted(blocks.edges, suspects)]
-    return [
-        switch
-        for switch, near in zip(suspects, beside, strict=True)
-        if _gain(*(blocks.losses(_FIRST_MEMORY, cuts, near) for cuts in (suspects, []))) > _SHARP
-    ]
+    if not suspects:
+        return []
+    beside = np.searchsorted(blocks.edges, suspects)[:, np.newaxis] + [-1, 0]
+    cut, whole = (
+        blocks.losses(_FIRST_MEMORY, switches, beside.ravel()).reshape(-1, 2)
+        for switches in (suspects, [])
+    )
+    return [each for each, *pair in zip(suspects, cut, whole, strict=True) if _gain(*pair) > _SHARP]
 
 
 def _path(
@@ -208,7 +212,7 @@ def _survey(blocks: Blocks, problem: Regression) -> tuple[list[int], Array, floa
     """Suspected switches, a first error that follows the changes, and the weights' squared size."""
     singles = [Stretch.of(blocks, range(b, b + 1), each) for b, each in enumerate(blocks.matrices)]
     parts = stretches(blocks, singles)
-    suspects = locate(blocks, parts)
+    suspects = locate(blocks, parts, problem)
     error = np.empty_like(problem.target)
     for part in singles if len(parts) == 1 else parts:
         start, stop = blocks.edges[[part.blocks.start, part.blocks.stop]]

@@ -7,6 +7,7 @@ from tapwise.tasks.lags import lagged, power
 from tapwise.tasks.paths.regression import clipped, is_pulsed, quantile
 
 MAX_DELAY = 2**15
+MARGIN = 4
 
 # Correlations of separate frames add in power, so a path that changes does not cancel itself.
 _FRAMES = 3
@@ -27,7 +28,7 @@ _NEGLIGIBLE = 0.04
 _SIDE_LOBE = 0.35
 # A weight is no noise at this many standard errors.
 _REAL = 3.5
-_FEW_TAPS = 3
+_FEW_TAPS, _LONG = 3, 16
 
 
 class LagSearch:
@@ -96,14 +97,33 @@ def cluster(strengths: Array, most: int) -> range:
     return range(start, min(int(run[-1]) + 1, start + most))
 
 
+def with_margin(lags: range) -> range:
+    """`lags` with room for the faint ends of a response."""
+    return range(lags.start - MARGIN - len(lags) // 32, lags.stop + 2 * MARGIN + len(lags) // 4)
+
+
+def overlap(lags: range, other: range) -> range:
+    """The lags that lie in both ranges."""
+    return range(max(lags.start, other.start), min(lags.stop, other.stop))
+
+
+def hull(*parts: range) -> range:
+    """The shortest range that holds all the parts."""
+    return range(min(part.start for part in parts), max(part.stop for part in parts))
+
+
 def first_arrival(weights: Array, errors: Array | float = 0.0) -> int:
     """The tap at which a ``(taps, channels)`` response starts; the strongest if it swells to it.
 
-    The standard `errors` of the weights, if known, tell a faint start from the noise before it.
+    The standard `errors` of the weights, if known, tell the faint start of a long response from
+    the noise before it. Before a single peak, faint taps are rather its ringing.
     """
-    sizes, is_real = abs(weights).max(axis=1), (abs(weights) > _REAL * errors).any(axis=1)
+    sizes = abs(weights).max(axis=1)
     strongest = int(np.argmax(sizes))
-    sizes = np.where(is_real, sizes, sizes / 2)[: strongest + 1] / (sizes[strongest] or 1)
+    sizes = sizes / (sizes[strongest] or 1)
+    is_long = np.count_nonzero(sizes > _SIDE_LOBE / 2) >= _LONG
+    is_real = (abs(weights) >= _REAL * errors * is_long).any(axis=1)
+    sizes = np.where(is_real, sizes, sizes / 2)[: strongest + 1]
     before = np.maximum.accumulate(np.concatenate([[0], sizes[:-1]]))
     # A faint first tap counts too, if a strong one follows at once.
     faint = (sizes > _NEGLIGIBLE / 10) & np.append(sizes[1:] > _ABRUPT * _NEGLIGIBLE / 2, False)
@@ -116,7 +136,7 @@ def first_arrival(weights: Array, errors: Array | float = 0.0) -> int:
     start = int(np.argmax(starts))
     # The taps of a ragged response are faint now and then, and so may its first few be.
     onset = int(np.argmax(is_real))
-    return onset if np.any(errors) and 2 <= onset < start <= onset + _FEW_TAPS else start
+    return onset if 2 <= onset < start <= onset + _FEW_TAPS else start
 
 
 def _quick_size(least: int) -> int:

@@ -45,6 +45,10 @@ class Blocks:
         if switches:  # each takes the place of the nearest edge
             nearest = abs(edges[1:-1, np.newaxis] - switches).argmin(axis=0)
             edges = np.union1d(np.delete(edges, nearest + 1), switches)
+            # Beside a switch the whitener mixes two paths, and a trusted sample would mislead.
+            trust, reach = trust.copy(), len(problem.whitener) - 1
+            for switch in switches:
+                trust[max(switch - reach, 0) : switch + 2 * reach] = 0
         matrices = equations.block_matrices(problem.rows, lags, problem.target, trust, edges)
         matrices[:, 0, 1:] = matrices[:, 1:, 0] = 0
         return cls(problem, lags, edges, matrices, ridge)
@@ -64,9 +68,9 @@ class Blocks:
         """The blocks on which ways of following the path are judged."""
         return slice(1, None, 2) if len(self.matrices) > _ENOUGH_TESTED else slice(None)
 
-    def folds(self, memory: float, switches: list[int], tested: slice | None = None) -> Folds:
-        """Each `tested` block learns from its neighbours alone."""
-        tested = tested or self.tested
+    def folds(self, memory: float, switches: list[int], chosen: Array | None = None) -> Folds:
+        """Each tested or `chosen` block learns from its neighbours alone."""
+        tested = self.tested if chosen is None else chosen
         return Folds(self.neighbours(memory, switches)[tested], tested)
 
     def neighbours(self, memory: float, switches: list[int]) -> Array:
@@ -91,9 +95,9 @@ class Blocks:
             teachers += np.tril(shares, -1)[::way, ::way]
         return teachers * ((stretch[:, np.newaxis] == stretch) & (teachers > 1e-12))
 
-    def losses(self, memory: float, switches: list[int], tested: slice | None = None) -> Array:
-        """The loss of each `tested` block under the weights that its neighbours teach."""
-        folds, everything = self.folds(memory, switches, tested), self.matrices.shape[1] - 2
+    def losses(self, memory: float, switches: list[int], chosen: Array | None = None) -> Array:
+        """The loss of each block of `folds` under the weights that its neighbours teach."""
+        folds, everything = self.folds(memory, switches, chosen), self.matrices.shape[1] - 2
         losses = folds.losses(self.matrices, self.ridge, np.array([everything]))
         return self._positive(losses[:, 0], folds.tested)
 
@@ -128,7 +132,7 @@ class Blocks:
         fits[:, -1] = -1
         return fits
 
-    def _positive(self, losses: Array, blocks: slice) -> Array:
+    def _positive(self, losses: Array, blocks: slice | Array) -> Array:
         return np.maximum(losses, 1e-12 * self.matrices[blocks, -1, -1].real) + TINY
 
 

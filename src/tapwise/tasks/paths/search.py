@@ -9,7 +9,7 @@ from tapwise.tasks.lags import filtered, power
 from tapwise.tasks.paths import normal_equations as equations
 from tapwise.tasks.paths.changes import sign_of_change
 from tapwise.tasks.paths.fit import Fit, regressor_energy
-from tapwise.tasks.paths.lag_search import LagSearch, cluster
+from tapwise.tasks.paths.lag_search import MARGIN, LagSearch, cluster, hull, overlap, with_margin
 from tapwise.tasks.paths.regression import Regression, is_pulsed
 from tapwise.tasks.paths.selection import CONVINCING, beats, within
 from tapwise.tasks.paths.tails import find_tails
@@ -23,7 +23,6 @@ _PLENTY = 16
 _FEWEST_SAMPLES = 8
 _MOST_PASSES = 8
 _NEAR_ZERO = range(-4, 12)
-_MARGIN = 4
 # Channels whose paths start further apart than this are delayed separately.
 _APART = 32
 # A change of less than this, in the trust or in the error's power, is not worth another pass.
@@ -93,7 +92,7 @@ def _locate(strengths: Array, reach: int, most: int) -> tuple[Array, range]:
         if abs(span.start - main.start) > _APART:
             shifts[channel] = span.start - main.start
     lags = _strongest_lags(_aligned(strengths, shifts), reach, most)
-    lags = _limited(_with_margin(lags), lags, most)
+    lags = _limited(with_margin(lags), lags, most)
     least = int(shifts.min())
     return shifts - least, range(lags.start + least, lags.stop + least)
 
@@ -109,10 +108,6 @@ def _aligned(strengths: Array, shifts: Array) -> Array:
 def _strongest_lags(strengths: Array, reach: int, most: int) -> range:
     places = cluster(strengths, most)
     return range(places.start - reach, places.stop - reach)
-
-
-def _with_margin(lags: range) -> range:
-    return range(lags.start - _MARGIN - len(lags) // 32, lags.stop + 2 * _MARGIN + len(lags) // 4)
 
 
 def _limited(lags: range, core: range, most: int) -> range:
@@ -147,7 +142,7 @@ def _widened(fit: Fit) -> range:
     if fit.choice.wants_later:
         stop += len(searched)
     if fit.choice.wants_earlier:
-        start -= max(2 * _MARGIN, len(searched) // 2)
+        start -= max(2 * MARGIN, len(searched) // 2)
     return _limited(_allowed(fit.problem, range(start, stop)), searched, most_taps(fit.problem))
 
 
@@ -155,12 +150,8 @@ def _narrowed(fit: Fit, seen: range) -> Fit:
     """Give back the lags that widening took in vain. Those `seen` in a correlation stay."""
     if not fit.found or _widened(fit) != fit.searched:
         return fit
-    wanted, searched = _with_margin(fit.lags), fit.searched
-    lags = range(
-        max(searched.start, min(wanted.start, seen.start)),
-        min(searched.stop, max(wanted.stop, seen.stop)),
-    )
-    return replace(fit, searched=lags, matrices=within(fit.matrices, searched, lags))
+    lags = overlap(fit.searched, hull(with_margin(fit.lags), seen))
+    return replace(fit, searched=lags, matrices=within(fit.matrices, fit.searched, lags))
 
 
 def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
@@ -175,7 +166,7 @@ def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
     strengths[(lags >= searched.start) & (lags < searched.stop)] = 0
     if strengths.max() <= 1:
         return searched
-    echo = _with_margin(_strongest_lags(strengths, search.reach, most // 2 + 1))
+    echo = with_margin(_strongest_lags(strengths, search.reach, most // 2 + 1))
     peak = int(lags[np.argmax(strengths)])
     probe = _probe(fit, peak)
     if not probe.found:
@@ -184,12 +175,11 @@ def _with_distant_lags(fit: Fit, search: LagSearch) -> range:
         sign = sign_of_change(probe)
         if sign < 2 * CONVINCING or sign < 2 * sign_of_change(_probe(fit, elsewhere)):
             return searched
-    both = range(min(echo.start, searched.start), max(echo.stop, searched.stop))
-    return _limited(_allowed(fit.problem, both), searched, most)
+    return _limited(_allowed(fit.problem, hull(echo, searched)), searched, most)
 
 
 def _probe(fit: Fit, lag: int) -> Fit:
-    return fit.of_error(range(lag - _MARGIN, lag + 2 * _MARGIN), fit.trust)
+    return fit.of_error(range(lag - MARGIN, lag + 2 * MARGIN), fit.trust)
 
 
 def _error_power(fit: Fit) -> float:

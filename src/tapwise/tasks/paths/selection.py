@@ -36,7 +36,7 @@ class Folds:
 
     teachers: Array
     """``(folds, blocks)`` weights."""
-    tested: slice = field(default_factory=lambda: slice(None))
+    tested: slice | Array = field(default_factory=lambda: slice(None))
     """The blocks to predict, which the folds take in turn."""
 
     @classmethod

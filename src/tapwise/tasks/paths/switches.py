@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.lags import TINY, power
+from tapwise.tasks.lags import TINY, filtered, power
 from tapwise.tasks.paths import normal_equations as equations
 from tapwise.tasks.paths.local_fits import Blocks
-from tapwise.tasks.paths.regression import quantile
+from tapwise.tasks.paths.regression import Regression, quantile
 
 # Stretches stay apart if shared weights cost this many times what chance would (an F statistic).
 _DISTINCT = 6.0
@@ -55,8 +55,8 @@ def stretches(blocks: Blocks, singles: list[Stretch]) -> list[Stretch]:
     return parts
 
 
-def locate(blocks: Blocks, parts: list[Stretch]) -> list[int]:
-    """The sample at which each stretch gives way to the next.
+def locate(blocks: Blocks, parts: list[Stretch], plain: Regression) -> list[int]:
+    """The sample at which each stretch gives way to the next. `plain` is not whitened.
 
     A single block between two others is passed over, since it is likely to hold the switch.
     """
@@ -65,11 +65,21 @@ def locate(blocks: Blocks, parts: list[Stretch]) -> list[int]:
     switches = set()
     for left, right in pairwise(lasting):
         start, stop = blocks.edges[[left.blocks.stop - 1, right.blocks.start + 1]].tolist()
-        before, after = (
-            power(blocks.problem.error(blocks.lags, part.coefficients, start, stop))
-            for part in (left, right)
-        )
-        noise = 10 * quantile(np.minimum(before, after), 0.5) + TINY
-        advantage = np.cumsum(np.log((before + noise) / (after + noise)))
-        switches.add(start + 1 + int(np.argmin(advantage[:-1])))
+        errors = [
+            plain.error(blocks.lags, each.coefficients, start, stop) for each in (left, right)
+        ]
+        switches.add(start + _crossing(*errors, blocks.problem.whitener))
     return sorted(switches)
+
+
+def _crossing(early: Array, late: Array, whitener: Array) -> int:
+    """Where to pass from one error to the other, so that the least is left after whitening."""
+    before, after = (power(filtered(error, whitener)) for error in (early, late))
+    noise = 10 * quantile(np.minimum(before, after), 0.5) + TINY
+    rough = 1 + int(np.argmin(np.cumsum(np.log((before + noise) / (after + noise)))[:-1]))
+    # The whitener mixes the two paths for as long as it remembers, so try each sample of that.
+    reach = len(whitener) - 1
+    near = np.arange(max(rough - 2 * reach, 0), min(rough + 2 * reach + 1, len(early)))
+    trials = range(max(rough - reach, 1), rough + 1)
+    joins = (np.where(near < trial, early[near], late[near]) for trial in trials)
+    return trials[np.argmin([np.log(power(filtered(j, whitener)) + noise).sum() for j in joins])]

@@ -14,6 +14,7 @@ from tapwise.core.signals import Array
 from tapwise.tasks.lags import convolve, filtered, lagged
 from tapwise.tasks.paths import normal_equations as equations
 from tapwise.tasks.paths.fit import Fit
+from tapwise.tasks.paths.lag_search import hull
 from tapwise.tasks.paths.selection import ROUNDING
 
 # The path itself is fitted again in so many bands, since the tails take over some of its work.
@@ -116,7 +117,7 @@ def _block_matrices(fit: Fit, bands: list[range]) -> Array:
 
 
 def _spread(bands: list[range], shared: Array) -> tuple[range, Array]:
-    lags = range(min(band.start for band in bands), max(band.stop for band in bands))
+    lags = hull(*bands)
     weights = np.zeros((len(lags), shared.shape[1]), shared.dtype)
     for band, weight in zip(bands, shared, strict=False):
         weights[band.start - lags.start : band.stop - lags.start] = weight / np.sqrt(len(band))
