@@ -30,6 +30,10 @@ def command(
     causal: Annotated[
         bool, Option("--causal", help="Use only the past of each sample, as a live stream must.")
     ] = False,
+    suppress: Annotated[
+        bool,
+        Option("--suppress", help="For sound: also turn down leftover echo. It alters the rest."),
+    ] = False,
     output: shared.Output = None,
     report: shared.Report = None,
     save_model: shared.SaveModel = None,
@@ -69,6 +73,7 @@ def command(
                 column=column,
                 reference_column=reference_column,
                 nonlinear=nonlinear,
+                suppress=suppress,
                 save_model=save_model,
                 force=force,
                 warn=lambda message: print(message, file=sys.stderr),
@@ -91,6 +96,7 @@ def command(
         reference_rate=reference_rate,
         nonlinear=nonlinear,
         causal=causal,
+        suppress=suppress,
         output=output,
         report=report,
         save_model=save_model,

@@ -31,6 +31,7 @@ def cancel_stream(
     column: Wanted = None,
     reference_column: Wanted = None,
     nonlinear: bool = False,
+    suppress: bool = False,
     save_model: Path | None = None,
     force: bool = False,
     warn: Callable[[str], None] = lambda message: None,
@@ -54,7 +55,7 @@ def cancel_stream(
             others = pick(layout, besides=pick(layout, column).columns if column else ())
             reference_column = others.names[-1]
         d, x = run.read_pair(_PIPE, column, None, reference_column, rate)
-        model = _live_filter(d, x, rate, nonlinear)
+        model = _live_filter(d, x, rate, nonlinear, suppress)
 
         powers = _Powers(len(d.columns))
         for block, clean in _cleaned(pcm.blocks(source), model, d, x):
@@ -80,10 +81,11 @@ def cancel_stream(
     return run.summary
 
 
-def _live_filter(d: Signals, x: Signals, rate: float, nonlinear: bool) -> Any:
+def _live_filter(d: Signals, x: Signals, rate: float, nonlinear: bool, suppress: bool) -> Any:
     """The filter that ``cancel(causal=True)`` picks for such signals. It has heard only silence."""
     primary, reference = (np.zeros((_PROBE_SAMPLES, *s.shape[1:]), np.float32) for s in (d, x))
-    return cancel(primary, reference=reference, rate=rate, nonlinear=nonlinear, causal=True).model
+    modes = {"nonlinear": nonlinear, "suppress": suppress}
+    return cancel(primary, reference=reference, rate=rate, causal=True, **modes).model
 
 
 def _cleaned(

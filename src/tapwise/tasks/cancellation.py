@@ -1,7 +1,9 @@
 """Removing from a recording whatever a reference explains."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from numpy.typing import ArrayLike
 from tapwise.core import signals
 from tapwise.core.settings import positive
 from tapwise.core.signals import Array
-from tapwise.tasks.estimate import Estimate, as_recording, decibels, per_output, shown, variance
+from tapwise.tasks.engines import estimates
+from tapwise.tasks.estimate import Sliceable, as_recording, per_output, shown
+from tapwise.tasks.tally import Tally
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,12 +72,14 @@ def cancel(
     reference_rate: float | None = None,
     nonlinear: bool = False,
     causal: bool = False,
+    suppress: bool = False,
 ) -> Cancellation:
     """Remove from `primary` whatever `reference` explains, with nothing to tune.
 
     The delay and length of the path are found from the data, and a path that drifts or switches
-    is followed. NaN is a gap: `clean` is NaN at a gap in the primary, and wherever the path
-    carries a gap in the reference.
+    is followed. So are the long path, jumping delay and drifting clocks of a loudspeaker in a
+    room. NaN is a gap: `clean` is NaN at a gap in the primary, and wherever the path carries a
+    gap in the reference.
 
     Parameters
     ----------
@@ -88,12 +94,15 @@ def cancel(
         Also model a distortion, such as saturation, before or after the path.
     causal
         Use only the past of each sample, as a live stream must.
+    suppress
+        For sound: also turn down the frequencies at which echo remains. This alters the wanted
+        signal, and needs `rate`.
 
     Examples
     --------
     >>> rng = np.random.default_rng(0)
     >>> noise, wanted = rng.standard_normal(5000), 0.1 * np.sin(np.arange(5000) / 9)
-    >>> result = cancel(wanted + 0.7 * np.roll(noise, 30), reference=noise)
+    >>> result = cancel(wanted + 0.7 * np.pad(noise, (30, 0))[:5000], reference=noise)
     >>> result.delay, round(result.reduction_db)
     (30, 20)
     """
@@ -104,35 +113,49 @@ def cancel(
             raise ValueError("reference_rate needs rate, the sample rate of the primary, too")
         x = _resampled(x, positive("reference_rate", reference_rate), rate, len(d))
 
-    estimate = _estimate(d, x, rate, nonlinear=nonlinear, causal=causal)
-
-    interference = estimate.interference.reshape(d.shape)
-    clean = d - interference
-    delays = estimate.delays if d.ndim == 2 else estimate.delays[:, 0]
-    columns = zip(d.reshape(len(d), -1).T, clean.reshape(len(d), -1).T, strict=True)
-    reductions = [decibels(variance(old, new), variance(new, new)) for old, new in columns]
+    primaries = d.reshape(len(d), -1)
+    tally, parts, cleaned, done = Tally(primaries.shape[1]), [], [], 0
+    for part in estimates(d, x, rate, nonlinear=nonlinear, causal=causal, suppress=suppress):
+        cleaned.append(tally.add(primaries[done : done + len(part.delays)], part))
+        parts.append((part.interference, part.delays))
+        done += len(part.delays)
+    interference, delays = (_joined(pieces).reshape(d.shape) for pieces in zip(*parts, strict=True))
     return Cancellation(
-        clean=clean,
+        clean=_joined(cleaned).reshape(d.shape),
         interference=interference,
-        found=per_output(estimate.found, d),
-        reduction_db=per_output(reductions, d),
-        delay=per_output([_commonest(column) for column in estimate.delays.T], d),
+        found=per_output(tally.found, d),
+        reduction_db=per_output(tally.reduction_db, d),
+        delay=per_output(tally.delay, d),
         delays=delays,
-        drift_ppm=per_output(estimate.drift_ppm, d),
-        model=estimate.model,
+        drift_ppm=per_output(tally.drift_ppm, d),
+        model=tally.model,
         rate=rate,
     )
 
 
-def _estimate(d: Array, x: Array, rate: float | None, *, nonlinear: bool, causal: bool) -> Estimate:
-    """Choose the engine. Each is imported on use, so that a run loads only its own."""
-    if causal:
-        from tapwise.tasks.streaming import cancel_streaming
+def _joined(pieces: Sequence[Array]) -> Array:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-        return cancel_streaming(d, x, nonlinear=nonlinear)
-    from tapwise.tasks.short_path import cancel_short_path
 
-    return cancel_short_path(d, x, nonlinear=nonlinear)
+class Resampled:
+    """A reference at the primary's rate, resampled only as it is sliced."""
+
+    def __init__(self, x: Sliceable, old_rate: float, new_rate: float) -> None:
+        self._x, self._rates = x, (old_rate, new_rate)
+        self._ratio = Fraction(old_rate / new_rate).limit_denominator(_MOST_RATE_RATIO * 10)
+        self.shape, self.dtype = (round(len(x) / self._ratio), *x.shape[1:]), x.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(len(self))
+        # Begin early, at a moment when both rates have a sample.
+        old, new = self._ratio.as_integer_ratio()
+        periods = max(0, min(start, stop) - _RESAMPLER_REACH) // new
+        last = math.ceil((max(start, stop) + _RESAMPLER_REACH) * self._ratio)
+        piece = _resampled(self._x[periods * old : last], *self._rates, last + len(self))
+        return piece[start - periods * new : max(start, stop) - periods * new]
 
 
 def _resampled(x: Array, old_rate: float, new_rate: float, count: int) -> Array:
@@ -172,9 +195,3 @@ def _resampled(x: Array, old_rate: float, new_rate: float, count: int) -> Array:
 
     rows = [resample(row) for row in x.reshape(len(x), signals.channel_count(x)).T]
     return np.stack(rows, axis=1).reshape(-1, *x.shape[1:])
-
-
-def _commonest(delays: Array) -> int:
-    starts = np.concatenate([[0], np.flatnonzero(delays[1:] != delays[:-1]) + 1])
-    values, run_values = np.unique(delays[starts], return_inverse=True)
-    return int(values[np.argmax(np.bincount(run_values, np.diff(starts, append=len(delays))))])

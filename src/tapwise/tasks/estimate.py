@@ -1,7 +1,7 @@
 """What `cancel`, its engines and `identify` share: taking recordings in and stating results."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,17 @@ from tapwise.tasks.lags import power
 _PIECE = 2**18
 # Beyond the reach of 64-bit arithmetic, and so the figure given for an exact result.
 _MOST_DB = 320.0
+
+
+class Sliceable(Protocol):
+    """An array, or a signal that is read only as its rows are sliced."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice, /) -> Array: ...
 
 
 @dataclass(eq=False)

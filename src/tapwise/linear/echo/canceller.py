@@ -100,7 +100,9 @@ class EchoCanceller(LinearFilter[_Microphone]):
     @property
     def drift_ppm(self) -> Any:
         """How fast the delay grows, in parts per million."""
-        return self._per_output([1e6 * state.tracker.clock.drift for state in self._states] or [0.0])
+        return self._per_output(
+            [1e6 * state.tracker.clock.drift for state in self._states] or [0.0]
+        )
 
     @property
     def found(self) -> Any:
@@ -121,7 +123,7 @@ class EchoCanceller(LinearFilter[_Microphone]):
             )
         return _Microphone(
             Tracker.empty(self._layout, channels, self._longest_delay),
-            Suppressor.empty(self._layout, self._overlap),
+            Suppressor.empty(self._layout.block, self._overlap),
         )
 
     def _check_state(self, state: _Microphone) -> None:
@@ -154,7 +156,9 @@ class EchoCanceller(LinearFilter[_Microphone]):
             if tracker.filled % self._layout.block == 0:
                 tracker.process(self._layout, self._longest_delay)
                 if self.suppress:
-                    state.suppressor.process(tracker)
+                    stop = tracker.filled - LOOKAHEAD
+                    heard = tracker.heard[stop - self._layout.block : stop]
+                    tracker.ready[:] = state.suppressor.removed(heard, tracker.ready)
 
 
 def _delay(tracker: Tracker) -> int:

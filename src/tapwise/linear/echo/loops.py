@@ -16,7 +16,7 @@ from tapwise.linear.frequency.partitions import (
 _PHASES = 1024
 _WIDTH = 2 * LOOKAHEAD
 _RUN = 8
-_GATE = 16  # so many equal samples in a row are no sound
+GATE = 16  # so many equal samples in a row are no sound
 _NEAR_RAIL = 0.995
 _TINY = np.float32(1e-30)
 
@@ -64,7 +64,7 @@ def exchange(
 def _between(signal: Array, place: float, sincs: Array) -> float:
     fine = np.uint64(place * _PHASES + 0.5)
     first, row = fine // np.uint64(_PHASES) - np.uint64(LOOKAHEAD - 1), fine % np.uint64(_PHASES)
-    total = 0.0
+    total = np.float32(0)
     for k in range(_WIDTH):
         total += sincs[row, k] * signal[first + np.uint64(k)]
     return total
@@ -142,10 +142,10 @@ def read_target(
                 target[i] = target[min(i + 1, count - 1)] = np.nan
     if still:
         run = 0
-        for i in range(-_GATE, count):
+        for i in range(-GATE, count):
             run = run + 1 if heard[start + i] == heard[start + i - 1] else 0
-            if run >= _GATE:
-                for gated in range(max(0, i - _GATE if run == _GATE else i), min(i + 2, count)):
+            if run >= GATE:
+                for gated in range(max(0, i - GATE if run == GATE else i), min(i + 2, count)):
                     target[gated] = np.nan
     return low, high
 
@@ -176,6 +176,15 @@ def measure(bins: Array) -> tuple[float, float, float, float, float, float]:
 
 
 @compiled_in_place
+def undo_emphasis(values: Array, before: float, emphasis: float, plain: Array) -> float:
+    """Fill `plain`, going on from the value `before` it. Return its last value."""
+    for i in range(len(values)):
+        before = values[i] + emphasis * before
+        plain[i] = before
+    return before
+
+
+@compiled_in_place
 def finish(
     echo: Array,
     before: float,
@@ -193,11 +202,7 @@ def finish(
     `before` is the last value of the previous block's recursion; return this block's.
     """
     count = len(echo)
-    if abs(before) < _TINY:
-        before = 0.0
-    for i in range(count):
-        before = echo[i] + emphasis * before
-        ready[i] = before
+    before = undo_emphasis(echo, before if abs(before) > _TINY else 0.0, emphasis, ready)
     now, earlier, later = heard[start:], heard[start - 2 :], heard[start + 2 :]
     fade = 8 / count
     for i in range(count):

@@ -51,7 +51,9 @@ class Path:
         """A path that knows nothing."""
         partitions, block = layout.empty_filter(channels), layout.block
         buffers = (np.zeros(shape, np.float32) for shape in ((channels, 2 * block), block, block))
-        return cls(partitions, partitions.empty_spectra(layout.partitions), *buffers, _FAINT, _FAINT)
+        return cls(
+            partitions, partitions.empty_spectra(layout.partitions), *buffers, _FAINT, _FAINT
+        )
 
 
 _FAINT = 1e-100
@@ -77,6 +79,8 @@ class Tracker:
     """A ring of the last blocks' error energies, in the microphone's own units."""
     blocks: int = 0
     found: bool = False
+    placed: bool = False
+    """Whether the filter has been put at the echo's delay."""
     lead: float = 0.0
     """Where the strongest part of the path lies in the filter."""
     low: float = 0.0
@@ -116,7 +120,11 @@ class Tracker:
         clock = self.clock
         known = self._step(layout, self.path, 0, clock.shift)
         if known < 0:
-            self.path = self._learned_afresh(layout, clock.shift, _REPLAY if self.path.heard_unit > _FAINT < self.path.played_unit else 1)[0]
+            self.path = self._learned_afresh(
+                layout,
+                clock.shift,
+                _REPLAY if self.path.heard_unit > _FAINT < self.path.played_unit else 1,
+            )[0]
             self.trusted[:] = 0
             known = 1.0
         held = self.path.partitions
@@ -182,16 +190,16 @@ class Tracker:
         moved = self.astray in _JUMP_CHECKS and self._follow_jump(
             layout, longest_delay, 0, self.astray + 1
         )
-        if not moved and self.leftover > _WORKING:
+        if self.leftover < _WORKING / 2:
+            self.found, self.lost_at = True, 0
+        if not moved and (self.leftover > _WORKING or not self.placed):
             finder = self.finder
             correlate(held.bins, finder.phases, self.blocks, finder.heard, finder.products)
             moved = self.blocks >= self.next_search and self._search(layout, longest_delay)
-        elif self.leftover < _WORKING / 2:
-            self.found, self.lost_at = True, 0
         if moved:
             _, _, match, weight, _, _ = loops.measure(self.path.partitions.bins)
             self.astray, self.match, self.match_weight = 0, 0.0, 0.0
-        elif self.found:
+        elif self.placed:
             self.clock.correct(lag, lag_weight, layout.rate)
             if self.blocks >= self.next_snapshot and evidence > 0.1 and abs(misfit) < 0.08:
                 self.trusted[:] = held.weights
@@ -209,27 +217,32 @@ class Tracker:
         if delay is None:
             return False
         change = round(delay - self.clock.shift - self.lead)
-        if self.found and abs(change) < layout.lead / 2 and not self.lost_at:
+        if self.found and not self.placed and delay < 2 * layout.lead:
+            self.placed, self.lead = True, delay - self.clock.shift
+            return False
+        if self.placed and abs(change) < layout.lead / 2 and not self.lost_at:
             self.next_search = self.blocks + 4 * _SEARCH_EVERY
             return False
-        if not self._follow_jump(layout, longest_delay, change, _JUDGED):
+        if not (self.placed and self._follow_jump(layout, longest_delay, change, _JUDGED)):
             shift = float(min(max(delay - layout.lead, 0), longest_delay))
             since = min(max(self.blocks - self.lost_at, _JUDGED), _REPLAY)
             path, errors, heard = self._learned_afresh(layout, shift, since)
             recent = (self.blocks - np.arange(_JUDGED)[::-1]) % _REPLAY
-            rival = np.minimum(self.errors[recent], heard) if self.found else heard
+            rival = np.minimum(self.errors[recent], heard) if self.placed else heard
             if not _typical_ratio(errors, rival) < _BETTER:
                 self.next_search = self.blocks + self.wait
-                self.wait = min(2 * self.wait, _LONGEST_WAIT if self.found else _JUDGED)
+                self.wait = min(2 * self.wait, _LONGEST_WAIT if self.placed else _JUDGED)
                 return False
-            self.path, self.found, self.lead = path, True, delay - shift
+            self.path, self.found, self.placed, self.lead = path, True, True, delay - shift
             self.clock.shift, self.errors[recent], self.trusted[:] = shift, errors, 0
             self.lost_at = 0
         self.finder.products[:] = 0
         self.wait, self.next_search = _SEARCH_EVERY, self.blocks + _JUDGED
         return True
 
-    def _learned_afresh(self, layout: Layout, shift: float, blocks: int) -> tuple[Path, Array, Array]:
+    def _learned_afresh(
+        self, layout: Layout, shift: float, blocks: int
+    ) -> tuple[Path, Array, Array]:
         """A new path taught the last blocks, with the last few error and target energies."""
         path = Path.empty(layout, len(self.played))
         played, heard = self.played[:, : self.filled], self.heard[: self.filled]

@@ -11,7 +11,14 @@ from tapwise.core.errors import DivergenceError
 from tapwise.core.settings import fraction, nonnegative, positive, whole
 from tapwise.core.signals import Array
 from tapwise.linear.base import LinearFilter
-from tapwise.linear.frequency.partitions import IMAG, TREND_IMAG, VARIANCE, Partitions, nlms_block, transform
+from tapwise.linear.frequency.partitions import (
+    IMAG,
+    TREND_IMAG,
+    VARIANCE,
+    Partitions,
+    nlms_block,
+    transform,
+)
 
 _USUAL_BLOCK = 256
 _LEAST_BLOCK = 16
@@ -166,7 +173,9 @@ class FDAF(_BlockFilter):
         )  # fmt: skip
         if self.step <= 1:
             return
-        state.largest_target = float(np.fmax.reduce(abs(state.target), initial=state.largest_target))
+        state.largest_target = float(
+            np.fmax.reduce(abs(state.target), initial=state.largest_target)
+        )
         if state.largest_target and not abs(state.echo).max() <= _BLOWN_UP * state.largest_target:
             raise DivergenceError(f"FDAF blew up with step={self.step}; step=0.5 would work")
 

@@ -1,0 +1,112 @@
+"""A recording of any length, segment by segment, in bounded memory."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from tapwise.core.signals import Array
+from tapwise.core.threads import run_each
+from tapwise.linear.echo.layout import Layout
+from tapwise.linear.echo.suppressor import Suppressor
+from tapwise.tasks.estimate import Estimate, Sliceable
+from tapwise.tasks.path_model import PathModel
+from tapwise.tasks.room.segment import Heard, cancel_segment
+
+LONGEST_DELAY_SECONDS = 10.0
+_SEGMENT_SECONDS = 30.0
+_MOST_SEGMENT = 2**21  # samples of all the reference's channels
+_CONTEXT_SECONDS = 1.5  # on either side of a segment, in which it fades to its neighbour
+
+
+def cancel_excerpt(
+    d: Sliceable, x: Sliceable, start: int, stop: int, rate: float, nonlinear: bool
+) -> Estimate:
+    """The echo in ``d[start:stop]``."""
+    primaries = d[start:stop].reshape(stop - start, -1)
+    margin = min(round(LONGEST_DELAY_SECONDS * rate), max(len(d), min(len(x), 4 * len(d))))
+    first, last = max(0, start - margin), min(len(x), stop + margin)
+    rows = np.zeros((int(np.prod(x.shape[1:])), stop - start + 2 * margin), x.dtype)
+    level = np.zeros(len(rows))
+    if first < last:
+        played = x[first:last].reshape(last - first, -1)
+        level = np.ma.masked_invalid(played).mean(axis=0, dtype=float).filled(0)
+        rows[:, first - start + margin : last - start + margin] = (played - level).T
+    echoes = run_each(
+        lambda column: cancel_segment(primaries[:, column], rows, margin, rate, nonlinear),
+        primaries.shape[1],
+        work=np.inf,
+    )
+    interference = np.zeros(primaries.shape, d.dtype)
+    delays = np.zeros(primaries.shape, np.int32)
+    for column, echo in enumerate(echoes):
+        if echo:
+            interference[:, column], delays[:, column] = echo.interference, np.round(echo.delays)
+    drifts = np.array([1e6 * echo.drift if echo else 0.0 for echo in echoes])
+    found = np.array([echo is not None for echo in echoes])
+    return Estimate(interference, delays, drifts, found, _model(echoes, level, d, x))
+
+
+def cancel_room(
+    d: Sliceable,
+    x: Sliceable,
+    rate: float,
+    *,
+    nonlinear: bool,
+    suppress: bool,
+    known: dict[tuple[int, int], Estimate],
+) -> Iterator[Estimate]:
+    """Estimates for consecutive parts of `d`. `known` holds excerpts that are already done."""
+    fading = None
+    bounds = excerpts(d, x, rate)
+    for (start, stop), following in zip(bounds, [*bounds[1:], (len(d), len(d))], strict=True):
+        part = known.pop((start, stop), None) or cancel_excerpt(d, x, start, stop, rate, nonlinear)
+        if suppress:
+            primaries = d[start:stop].reshape(stop - start, -1)
+            for column in np.flatnonzero(part.found):
+                echo = part.interference[:, column]
+                echo[:] = _suppressed(primaries[:, column], echo, rate)
+        if fading is not None:
+            # Each estimate is weakest at its own edge, so the fade keeps to the middle third.
+            rising = np.clip(np.linspace(-1, 2, len(fading)), 0, 1)[:, np.newaxis]
+            part.interference[: len(fading)] *= rising
+            part.interference[: len(fading)] += (1 - rising) * fading
+        kept = following[0] - start
+        fading = part.interference[kept:].copy()
+        part.interference, part.delays = part.interference[:kept], part.delays[:kept]
+        yield part
+
+
+def excerpts(d: Sliceable, x: Sliceable, rate: float) -> list[tuple[int, int]]:
+    """Where the overlapping segments of a recording start and stop."""
+    longest = min(_SEGMENT_SECONDS * rate, max(_MOST_SEGMENT / np.prod(x.shape[1:]), 8 * rate))
+    cuts = np.linspace(0, len(d), int(np.ceil(len(d) / longest)) + 1, dtype=int).tolist()
+    context = round(_CONTEXT_SECONDS * rate)
+    return [
+        (max(0, start - context), min(len(d), stop + context)) for start, stop in pairwise(cuts)
+    ]
+
+
+def _suppressed(primary: Array, echo: Array, rate: float) -> Array:
+    """The echo, with what the suppressor takes out besides."""
+    block = Layout.fitting(rate, 0.0105 * rate, 0).block
+    suppressor, overlap = Suppressor.empty(block, block // 2), block // 2
+    centred = primary - np.nanmedian(primary)
+    both = np.array([np.where(np.isnan(echo), np.nan, centred), np.nan_to_num(echo)])
+    blocks = np.pad(both, [(0, 0), (0, -len(echo) % block + block)]).reshape(2, -1, block)
+    removed = np.concatenate([suppressor.removed(*pair) for pair in zip(*blocks, strict=True)])
+    return np.where(np.isnan(echo), np.nan, removed[overlap : overlap + len(echo)])
+
+
+def _model(echoes: list[Heard | None], level: Array, d: Sliceable, x: Sliceable) -> PathModel:
+    """The paths at the end, on a common range of lags."""
+    first = min((echo.first_lag for echo in echoes if echo), default=0)
+    last = max((echo.first_lag + len(echo.response) for echo in echoes if echo), default=1)
+    weights = np.zeros((last - first, len(level), len(echoes)))
+    for column, echo in enumerate(echoes):
+        if echo:
+            weights[echo.first_lag - first :][: len(echo.response), :, column] = echo.response
+    shape = (-1, *x.shape[1:], *d.shape[1:])
+    return PathModel(
+        weights.reshape(shape), first, level.reshape(x.shape[1:]), np.zeros(d.shape[1:])
+    )
