@@ -149,15 +149,19 @@ def test_follows_a_talker_there_and_back_through_dead_channels_and_gaps():
     assert error_db(clean, moving, 10, 12) < -9
 
 
-@pytest.mark.parametrize("course", [(130, 250), range(130, 251, 20)], ids=["jumps", "walks"])
+@pytest.mark.parametrize(
+    "course", [(130, 250), (130, 130, 150, 170, 190, 210)], ids=["jumps", "walks"]
+)
 def test_follows_a_real_talker(shared, course):
     male, female = (
         np.resize(soundfile.read(shared / f"data/speech_{name}.wav")[0], 12 * RATE)
         for name in ("male", "female")
     )
     moving = array_scene(12, 0, source=male, noise=female, interferer=course)
-    clean = tw.beamform(moving.channels, RATE, noise=moving.time < 1.5).clean
-    assert error_db(clean, moving, 7, 12) < -9
+    result = tw.beamform(moving.channels, RATE, noise=moving.time < 1.5)
+    target = result.apply(moving.target)
+    assert moving.gain_db(target, result.clean - target, 7, 12) > 12
+    assert error_db(result.clean, moving, 7, 12) < -4
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,8 @@ class EigenTracker(Configured, Saveable):
         S ← (1 − (1 − forgetting) m) S + m          R ← R + (m / S) (x x^H − R)
 
     A sample that has weight 0, or is zero in every channel, is skipped, and nothing is forgotten
-    for it. Vectors keep their sign and phase from one sample to the next. Units do not matter,
-    and neither do dead, duplicate or average-referenced channels.
+    for it. Vectors keep their sign and phase from one sample to the next. A stream's units do not
+    matter, and neither do dead, duplicate or average-referenced channels.
 
     Parameters
     ----------

@@ -177,7 +177,7 @@ def beamform(
     if target is None and noise_marks.ndim == 1:
         span = math.ceil(_CHANGE_SPAN * usual / hop)
         found = _moved_noise(frames, filled, offset, noise_weights[:, 0], span) & usable
-        followed = found.any(axis=1)
+        followed |= found.any(axis=1)
         noise_weights = np.where(found, 1, noise_weights.astype(np.float32))
         target_weights = np.where(found, 0, target_weights.astype(np.float32))
 

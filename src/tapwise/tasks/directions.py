@@ -15,13 +15,15 @@ from tapwise.core.signals import Array
 _BLUR, _BLUR_CELLS = 0.01, 0.2
 # Directions with less than this share of the power are not magnified further.
 _WHITENING_FLOOR = 1e-5
+# Each source has this many cells in a frame beforehand, so that none is ruled out.
+_UNSEEN_CELLS = 0.1
 _ROUNDS = 3
 _TINY = 1e-30
 
 
 def whitener_for(spectra: Array) -> Array:
     """For each bin, the matrix that spreads the cells of `spectra` evenly over all directions."""
-    units = _units(spectra)
+    units = _units(spectra).astype(complex)
     powers, axes = np.linalg.eigh(units.mT @ units.conj())
     floor = _WHITENING_FLOOR * powers[:, -1:] + _TINY
     return axes.conj() / np.sqrt(np.maximum(powers, floor))[:, np.newaxis]
@@ -29,7 +31,7 @@ def whitener_for(spectra: Array) -> Array:
 
 def directions_of(spectra: Array, whitener: Array) -> Array:
     """A unit vector for each cell of `spectra`, ``(bins, frames, channels)``."""
-    return _units(spectra @ whitener).astype(np.complex64)
+    return _units(spectra @ whitener)
 
 
 def fit_source(directions: Array, weights: Array) -> Array:
@@ -38,8 +40,10 @@ def fit_source(directions: Array, weights: Array) -> Array:
     covariance = (directions * weights[..., np.newaxis]).mT @ directions.conj()
     cells = np.linalg.trace(covariance).real[:, np.newaxis, np.newaxis]
     blur = _BLUR * cells + _BLUR_CELLS
-    covariance = (covariance + blur / channels * np.eye(channels)) / (cells + blur)
-    return np.linalg.inv(np.linalg.cholesky(covariance)).mT.astype(np.complex64)
+    covariance = (covariance + blur / channels * np.eye(channels, dtype=np.float32)) / (
+        cells + blur
+    )
+    return np.linalg.inv(np.linalg.cholesky(covariance)).mT.copy()
 
 
 def likelihood(directions: Array, source: Array) -> Array:
@@ -56,7 +60,7 @@ def shares(likelihoods: list[Array], counted: Array) -> Array:
     evidence = np.exp(evidence - evidence.max(axis=0))
     found = evidence / evidence.sum(axis=0)
     for _ in range(_ROUNDS):
-        found = evidence * ((found * counted).sum(axis=1, keepdims=True) + 0.1)
+        found = evidence * ((found * counted).sum(axis=1, keepdims=True) + _UNSEEN_CELLS)
         found /= found.sum(axis=0)
     return found
 
@@ -72,4 +76,5 @@ def other_source(directions: Array, known: Array, counted: Array) -> tuple[Array
 
 def _units(spectra: Array) -> Array:
     lengths = np.sqrt(np.vecdot(spectra, spectra).real)[..., np.newaxis]
-    return spectra * (1 / np.where(lengths > 0, lengths, 1))
+    scales = 1 / np.where(lengths > 0, lengths, 1)
+    return np.multiply(spectra, scales, out=np.empty(spectra.shape, np.complex64))

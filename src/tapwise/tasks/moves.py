@@ -55,6 +55,10 @@ class _Cells:
     def __getitem__(self, frames: Array) -> Self:
         return type(self)(self.directions[:, frames], self.loud[:, frames])
 
+    def blocks(self, span: int) -> list[Self]:
+        """Pieces of about `span` frames, within which a source is taken to stand still."""
+        return [self[frames] for frames in _blocks(np.arange(self.loud.shape[1]), span)]
+
     def source(self) -> Array:
         """All that is heard in them, as one source."""
         return fit_source(self.directions, self.loud)
@@ -92,7 +96,8 @@ def find_moved_cells(
     found = np.zeros((len(is_marked), len(target)), bool)
     for run in _runs(moved):
         for block in _blocks(run, span):
-            found[block] = sure < _Cells.of(all_bins(block), *scale).besides(target)[1].T
+            _, of_other = _Cells.of(all_bins(block), *scale).besides(target)
+            found[block] = sure < of_other.T
     return found
 
 
@@ -113,29 +118,34 @@ def _find_move(cells: _Cells, is_marked: Array, marked: Array, span: int) -> tup
     target, _ = cells[learning].besides(noise)
     # The last of the frames before may already have the new source.
     earlier = cells[_thinned(before[: len(before) * 4 // 5], 2 * span)]
+    known = (target, noise, earlier.source())
     for gap in _runs(~is_marked):
         for run in (gap[places] for places in _runs(gone[gap])):
-            has_target, has_new = _listen(cells[run], earlier, target, noise, span)
-            if (both := has_target & has_new).sum() >= max(span, has_target.sum() / 2):
+            has_target = _has_target(cells[run], target, span)
+            both = has_target & _has_new(cells[run], earlier, known, span)
+            if both.sum() >= max(span, has_target.sum() / 2):
                 later = gap[since_marks[gap] >= since_marks[run[both]].min()]
-                moved[later] = _listen(cells[later], earlier, target, noise, span)[0]
+                moved[later] = _has_target(cells[later], target, span)
                 break
     return learning, moved
 
 
-def _listen(
-    cells: _Cells, earlier: _Cells, target: Array, noise: Array, span: int
-) -> tuple[Array, Array]:
-    """In which frames the target is at its place, and in which a source is that `earlier` lacks."""
-    count, known = cells.loud.shape[1], (target, noise, earlier.source())
-    of_target, has_new = np.zeros(count), np.zeros(count, bool)
-    for frames in _blocks(np.arange(count), span):
-        block = cells[frames]
-        other, _ = block.besides(target)
-        of_target[frames] = block.strengths(target, other)[0]
+def _has_target(cells: _Cells, target: Array, span: int) -> Array:
+    """In which frames the target is at its place, or only pausing."""
+    strength = [
+        block.strengths(target, block.besides(target)[0])[0] for block in cells.blocks(span)
+    ]
+    return grey_closing(uniform_filter1d(np.concatenate(strength), _SYLLABLE) > _HEARD, 2 * span)
+
+
+def _has_new(cells: _Cells, earlier: _Cells, known: tuple[Array, ...], span: int) -> Array:
+    """In which frames a source is heard that `earlier` lacks. The target is the first `known`."""
+    flags = []
+    for block in cells.blocks(span):
+        other, _ = block.besides(known[0])
         then, now = (np.quantile(c.strengths(other, *known)[0], 0.95) for c in (earlier, block))
-        has_new[frames] = then < _NEW * now
-    return grey_closing(uniform_filter1d(of_target, _SYLLABLE) > _HEARD, 2 * span), has_new
+        flags.append(np.full(block.loud.shape[1], then < _NEW * now))
+    return np.concatenate(flags)
 
 
 def _scale(anywhere: Array, marked: Array) -> tuple[Array, Array]:
