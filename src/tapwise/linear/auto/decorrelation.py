@@ -36,7 +36,7 @@ def decorrelator(recent: Array, levels: Array) -> Array:
     covariance = even.conj().T @ even
     power = covariance.diagonal().real.max()
     # With few samples, the covariance says little.
-    loading = LOADING + len(levels) / max(1, np.count_nonzero(sizes.any(axis=1)))
+    loading = LOADING + len(levels) / max(1, int(sizes.any(axis=1).sum()))
     inverse = np.linalg.inv(covariance / (power or 1) + loading * np.eye(len(levels)))
     boost = scales.max() / scales
     return inverse * np.outer(boost, boost) / inverse.diagonal().real.mean()
