@@ -76,12 +76,37 @@ def table(folder, name):
     return np.genfromtxt(folder / f"{name}.csv", delimiter=",", names=True)
 
 
-def mean_beat_change(data, clean, marker, reach):
-    """How the mean beat of `abd1` changes, in dB of power."""
+def mean_beat_changes(data, lead, clean, marker, reach):
+    """How a mean beat changes in dB: its energy, that without the lead's mean or without its own,
+    and its height from peak to peak."""
     beats = [n for n in np.flatnonzero(data[marker]) if reach <= n < len(data) - reach]
     around = np.add.outer(beats, np.arange(-reach, reach + 1))
-    after, before = ((signal[around].mean(axis=0) ** 2).sum() for signal in (clean, data["abd1"]))
-    return float(10 * np.log10(after / before))
+
+    def sizes(signal):
+        beat = signal[around].mean(axis=0)
+        energies = [((beat - level) ** 2).sum() for level in (0, signal.mean(), beat.mean())]
+        return np.array([*energies, np.ptp(beat) ** 2])
+
+    return (10 * np.log10(sizes(clean) / sizes(data[lead]))).tolist()
+
+
+def foetal_ecg(folder):
+    data = table(folder, "foetal_ecg")
+    chest = np.column_stack([data[f"thor{lead}"] for lead in (1, 2, 3)])
+    rows = []
+    for lead in (f"abd{number}" for number in range(1, 6)):
+        clean = tw.cancel(data[lead], reference=chest).clean
+        child = mean_beat_changes(data, lead, clean, "foetal_beat", 6)[0]
+        rows.append((lead, *mean_beat_changes(data, lead, clean, "maternal_beat", 12), child))
+    columns = (
+        "lead",
+        "mother",
+        "less the lead's mean",
+        "less its own mean",
+        "peak to peak",
+        "child",
+    )
+    print_table("Foetal ECG: change in the mean beat (dB)", columns, rows)
 
 
 def best_fir(x, y, split):
@@ -100,15 +125,8 @@ def fit_db(y, estimate):
 
 
 def real_recordings(folder):
-    data = table(folder, "foetal_ecg")
-    chest = np.column_stack([data[f"thor{lead}"] for lead in (1, 2, 3)])
-    clean = tw.cancel(data["abd1"], reference=chest).clean
-    rows = [
-        ("foetal ECG, mother's mean beat", mean_beat_change(data, clean, "maternal_beat", 12)),
-        ("foetal ECG, child's mean beat", mean_beat_change(data, clean, "foetal_beat", 6)),
-    ]
     data = table(folder, "wireless_channel")
-    rows.append(("wireless channel", -tw.cancel(data["y"], reference=data["u"]).reduction_db))
+    rows = [("wireless channel", -tw.cancel(data["y"], reference=data["u"]).reduction_db)]
     data = table(folder, "full_duplex")
     x, d = data["x_re"] + 1j * data["x_im"], data["y_re"] + 1j * data["y_im"]
     split = len(d) * 9 // 10
@@ -142,18 +160,35 @@ def planted_response():
     print_table(title, ("seed", "delay", "taps", "error in the weights (dB)"), rows)
 
 
-def speed():
-    padasip, rng = python_peer("padasip"), np.random.default_rng(SEEDS[0])
-    rows = []
-    sizes = [(2_500, 16), (40_000, 16), (40_000, 64), (40_000, 200), (40_000, 500), (10**6, 200)]
-    for samples, taps, switch in [*((*size, False) for size in sizes), (40_000, 32, True)]:
+def timed_cases(folder, voices):
+    """Yield a name, a primary and a reference."""
+    rng = np.random.default_rng(SEEDS[0])
+    for samples, taps in (2_500, 16), (SAMPLES, 16), (SAMPLES, 200), (SAMPLES, 500), (10**6, 200):
         x = coloured(samples, rng)
-        d = passed(x, taps, rng) + 0.1 * white(samples, rng)
-        if switch:
-            d[samples // 2 :] *= -1
-        # The peer's time is the same for every sample, so an excerpt gives it.
-        excerpt = min(samples - taps, 10_000)
-        regressors = np.lib.stride_tricks.sliding_window_view(x, taps)[:excerpt].copy()
+        yield f"{taps} taps", passed(x, taps, rng) + 0.1 * white(samples, rng), x
+    first, second = (passed(x[:SAMPLES], 200, rng) for _ in range(2))
+    switching = np.where(np.arange(SAMPLES) < 17_123, first, second)
+    yield "200 taps, switch", switching + 0.1 * white(SAMPLES, rng), x[:SAMPLES]
+    for name, x, y, wanted in linear_cases(rng, voices):
+        if "taps" not in name:
+            yield name, y + wanted, x
+    if folder:
+        data = table(folder, "foetal_ecg")
+        chest = np.column_stack([data[f"thor{lead}"] for lead in (1, 2, 3)])
+        for lead in ("abd1", "abd4"):
+            yield f"foetal ECG, {lead}", data[lead], chest
+        for name in ("silverbox", "robot_arm"):
+            data = table(folder, name)
+            yield name, data["y"], data["u"]
+
+
+def speed(folder, voices):
+    padasip, rows = python_peer("padasip"), []
+    for name, d, x in timed_cases(folder, voices):
+        samples, taps = len(d), tw.cancel(d, reference=x).model.weights.size
+        # The peer's time is the same for every sample and any values, so an excerpt gives it.
+        excerpt = min(samples, 5_000)
+        regressors = white((excerpt, taps), SEEDS[0])
 
         def ours(d=d, x=x):
             return tw.cancel(d, reference=x)
@@ -167,9 +202,9 @@ def speed():
         peak = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         times = (our_time / samples * 1e6, padasip and peer_time / excerpt * 1e6)
-        rows.append((f"{samples:,}", f"{taps}{', switching' * switch}", *times, peak))
-    columns = ("samples", "taps", "cancel (µs a sample)", "padasip NLMS", "peak memory (MB)")
-    print_table("Speed", columns, rows)
+        rows.append((name, f"{samples:,}", taps, *times, peak))
+    columns = ("case", "samples", "weights", "cancel", "padasip NLMS", "peak memory (MB)")
+    print_table("Speed (µs a sample)", columns, rows)
 
 
 def main():
@@ -180,13 +215,14 @@ def main():
         import soundfile
 
         voices = [soundfile.read(folder / f"speech_{who}.wav")[0] for who in ("female", "male")]
+        foetal_ecg(folder)
         real_recordings(folder)
     title = "Interference left (dB)"
     print_table(title, ("path", "cancel"), left_over(lambda rng: linear_cases(rng, voices), {}))
     rows = left_over(nonlinear_cases, {}, {"nonlinear": True})
     print_table(title, ("distortion", "linear", "nonlinear=True"), rows)
     planted_response()
-    speed()
+    speed(folder, voices)
 
 
 if __name__ == "__main__":

@@ -29,3 +29,10 @@ def test_the_response_is_drawn_at_its_lags():
     assert impulse.lines[0].get_xdata().tolist() == [-1, 0]
     assert frequency.lines[0].get_ydata()[0] == pytest.approx(0)
     assert len(response(np.zeros((3, 2, 2), complex)).axes[0].lines) == 4
+
+
+def test_rows_take_the_names_of_their_columns_as_plain_text():
+    signal, names = np.random.default_rng(0).normal(size=(50, 2)), ["abd1", r"$\cost$"]
+    figure = before_and_after(signal, signal, names=names)
+    figure.draw_without_rendering()
+    assert [axes.get_ylabel() for axes in figure.axes[::2]] == names

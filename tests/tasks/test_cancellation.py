@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 import soundfile
 import soxr
+from scipy.signal import lfilter
 
 import tapwise as tw
-from benchmarks.short_paths import decibels, mean_beat_change, passed, table
+from benchmarks.short_paths import decibels, linear_cases, mean_beat_changes, passed, table
 from tapwise.synthetic.noises import coloured, stable, white
 from tapwise.tasks import short_path
 
@@ -94,6 +95,23 @@ def test_several_primaries_and_references_with_delays_of_their_own(rng):
 def test_finds_a_faint_distant_echo(rng):
     x, wanted = white(COUNT, rng), 0.01 * white(COUNT, rng)
     assert left(x, passed(x, 1, rng) + 0.02 * passed(x, 1, rng, 200), wanted) < -50
+
+
+@pytest.mark.parametrize("gain", [1, 1j])
+def test_cancels_the_slow_tail_of_a_sensor_that_loses_low_frequencies(rng, monkeypatch, gain):
+    x, wanted = lfilter([1], [1, -0.9], white(3000, rng)), white(3000, rng)
+    y = gain * lfilter([1, -1], [1, -0.99], x)
+    result = tw.cancel(y + wanted, reference=x)
+    np.testing.assert_allclose(result.model.apply(x)[200:], result.interference[200:], atol=1e-9)
+    assert result.delay == 0
+    monkeypatch.setattr(short_path, "find_tails", lambda fit: None)
+    assert decibels(result.clean - wanted, y) < left(x, y, wanted) - 2
+
+
+def test_a_wandering_baseline_is_not_taken_for_a_tail(rng):
+    for _ in range(5):
+        x, y, wanted = scene(rng, count=3000)
+        assert left(x, y, wanted + 0.02 * np.cumsum(white(3000, rng))) < -30
 
 
 def test_gaps_stay_gaps_and_spoil_nothing_else(rng):
@@ -249,12 +267,13 @@ def test_loads_neither_scipy_signal_nor_matplotlib():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_foetal_ecg(shared):
+@pytest.mark.parametrize(("lead", "most"), [("abd1", -28), ("abd2", -36), ("abd4", -25)])
+def test_foetal_ecg(shared, lead, most):
     data = table(shared / "data", "foetal_ecg")
     chest = np.column_stack([data["thor1"], data["thor2"], data["thor3"]])
-    clean = tw.cancel(data["abd1"], reference=chest).clean
-    assert mean_beat_change(data, clean, "maternal_beat", 12) < -25
-    assert mean_beat_change(data, clean, "foetal_beat", 6) > -1
+    clean = tw.cancel(data[lead], reference=chest).clean
+    assert max(mean_beat_changes(data, lead, clean, "maternal_beat", 12)) < most
+    assert min(mean_beat_changes(data, lead, clean, "foetal_beat", 6)) > -1
 
 
 def test_a_radio_channel_that_fades_quickly(shared):
@@ -265,6 +284,12 @@ def test_a_radio_channel_that_fades_quickly(shared):
 def test_speech_over_speech(shared, rng):
     wanted, x = voices(shared)
     assert left(x, wanted.std() * passed(x, 64, rng), wanted) < -40
+
+
+def test_a_switch_under_speech(shared):
+    """Whitening mixes the two paths just after the switch, where the error looks trustworthy."""
+    cases = linear_cases(np.random.default_rng(8), voices(shared, None))
+    assert left(*next(case for name, *case in cases if name.endswith("speech, switch"))) < -40
 
 
 def test_an_unrelated_voice_leaves_speech_alone(shared):

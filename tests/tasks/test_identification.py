@@ -41,6 +41,19 @@ def test_weights_and_offset_go_straight_into_lfilter(rng, dtype):
         np.testing.assert_allclose(estimate[10:], y[10:], atol=1e-4)
 
 
+@pytest.mark.parametrize("start", [[0.02], [0.02, -0.02], [0.015, 0, 0.03]])
+def test_a_long_response_may_start_faintly(rng, start):
+    x, path = white(20_000, rng), np.concatenate([np.zeros(37), start, decaying_path(200, rng)])
+    path[37 + len(start)] = 0.3
+    assert tw.identify(x, lfilter(path, 1, x) + 0.25 * stable(len(x), rng, index=1.2)).delay == 37
+
+
+def test_the_ringing_of_a_fractional_delay_is_no_arrival(rng):
+    x, path = white(3000, rng), np.sinc(np.arange(41) - 20.2)
+    for noise in (0.01, 0.3, 1):
+        assert tw.identify(x, lfilter(path, 1, x) + noise * white(3000, rng)).delay == 20
+
+
 def test_an_output_that_leads(rng):
     x = white(2000, rng)
     result = tw.identify(x, np.roll(lfilter([1, 0.5], 1, x), -7))

@@ -1,5 +1,7 @@
 """A signal before and after cancelling."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,8 +15,10 @@ _MOST_FRAMES = 400
 _COLOURS = {"before": "0.68", "after": "tab:blue"}
 
 
-def before_and_after(primary: Array, clean: Array, rate: float | None = None) -> Figure:
-    """Waveforms and spectra, with a row for each of the first few columns."""
+def before_and_after(
+    primary: Array, clean: Array, rate: float | None = None, names: Sequence[str] = ()
+) -> Figure:
+    """Waveforms and spectra, with a row for each of the first few columns, under its name."""
     primary, clean = (signal.reshape(len(signal), -1) for signal in (primary, clean))
     columns = primary.shape[1]
     rows = min(columns, _MOST_ROWS)
@@ -25,7 +29,9 @@ def before_and_after(primary: Array, clean: Array, rate: float | None = None) ->
             _draw_waveform(waveform, signal[:, column].real, rate or 1, colour, label)
             _draw_spectrum(spectrum, signal[:, column], rate or 1, colour)
         quantity = "real part" if np.iscomplexobj(clean) else "amplitude"
-        waveform.set_ylabel(quantity if columns == 1 else f"column {column + 1}")
+        unnamed = quantity if columns == 1 else f"column {column + 1}"
+        # A name is the user's text: dollar signs in it are no formula.
+        waveform.set_ylabel(names[column] if len(names) else unnamed, parse_math=False)
         spectrum.set_ylabel("power density (dB)")
         spectrum.grid(alpha=0.3)
         for axes in (waveform, spectrum):

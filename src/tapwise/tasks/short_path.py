@@ -53,7 +53,8 @@ class _Followed:
         if not self.tails:
             return self.lags, self.weights
         lags = hull(self.lags, self.tails.lags)
-        return lags, sum(_padded(part.weights, part.lags, lags) for part in (self, self.tails))
+        path, tails = (_padded(part.weights, part.lags, lags) for part in (self, self.tails))
+        return lags, path + tails
 
 
 def cancel_short_path(

@@ -2,6 +2,7 @@
 
 `regression` prepares the recordings. `search` starts where `lag_search` points, and makes one
 `fit` after another from `normal_equations`, with the `trust` in each sample and a `selection` of
-lags. A path that does not stand still is followed by `changes` (with `local_fits` and `switches`)
-and then by `tracking`. `outputs` joins the paths of several outputs into one model.
+lags. A path that stands still may get slow `tails`. One that does not is followed by `changes`
+(with `local_fits` and `switches`) and then by `tracking`. `outputs` joins the paths of several
+outputs into one model.
 """

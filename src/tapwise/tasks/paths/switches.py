@@ -65,10 +65,10 @@ def locate(blocks: Blocks, parts: list[Stretch], plain: Regression) -> list[int]
     switches = set()
     for left, right in pairwise(lasting):
         start, stop = blocks.edges[[left.blocks.stop - 1, right.blocks.start + 1]].tolist()
-        errors = [
-            plain.error(blocks.lags, each.coefficients, start, stop) for each in (left, right)
-        ]
-        switches.add(start + _crossing(*errors, blocks.problem.whitener))
+        early, late = (
+            plain.error(blocks.lags, part.coefficients, start, stop) for part in (left, right)
+        )
+        switches.add(start + _crossing(early, late, blocks.problem.whitener))
     return sorted(switches)
 
 
