@@ -16,7 +16,7 @@ from tapwise.synthetic.noises import coloured
 from tapwise.synthetic.tones import mains_hum
 
 QUALITIES = (5, 10, 20, 30, 50, 100, 200, 400, 1000)
-SEEDS = range(100, 103)
+SEEDS = range(300, 306)
 HUMS = {
     "steady": {"wander": 0, "swell": 0},
     "0.05 Hz wander": {},

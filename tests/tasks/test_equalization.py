@@ -91,6 +91,13 @@ def test_keeps_up(trouble):
     assert result.locked and errors(result, sent) <= 5
 
 
+def test_a_recording_that_starts_in_the_middle_of_the_training():
+    sent, received = link()
+    result = tw.equalize(received[500:], sent[:1200], constellation="16qam")
+    assert result.delay == -499 and np.isnan(result.symbols[:499]).all()
+    assert errors(result, sent[:3500]) <= 2
+
+
 def test_a_gap_stays_a_gap():
     sent, received = link()
     received[2000:2100] = np.nan

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tapwise.core import signals
-from tapwise.core.compiling import compiled_in_place, part
+from tapwise.core import delay_line, signals
+from tapwise.core.compiling import compiled_in_place, compiled_step, part
 from tapwise.core.errors import DivergenceError
 from tapwise.core.filter import Run
 from tapwise.core.settings import Setting, nonnegative, optional, whole
@@ -217,9 +217,27 @@ class FxLMS(GradientFilter[FxState]):
     def _learn(self, state: FxState, line: Array, d: Array, output: Array, trace: Array) -> None:
         self._control(state, line, d, output, output[:0])
 
+    def _push_number(self, x: Any) -> Any:
+        return _push_one(self._states[0].weights, self._line, self._span, x)
+
     def _learn_number(self, d: Any) -> Any:
-        super()._learn_number(d)
+        s, path = self._states[0], self._secondary.astype(self._line.dtype, copy=False)
+        lines = (self._line, s.filtered, s.played)
+        if not _learn_one(s.weights, s.levels, s.watch, lines, self._channels, path, d, self._rule):
+            raise self._diverged(self._line, self._line)
         return d
+
+    @property
+    def _rule(self) -> tuple[float, float, float, bool]:
+        return self.step, self.leak, ridge_code(self.ridge), self.modified
+
+    def _diverged(self, line: Array, d: Array) -> DivergenceError:
+        if self.step > self._safe_step():
+            return step_too_large(self, self.step, self._safe_step())
+        return DivergenceError(
+            f"FxLMS diverged with step={self.step:g} and has been reset; the secondary path is "
+            "probably wrong in sign or delay, so measure it again with from_probe"
+        )
 
     def _run(self, d: Array, trace: Array) -> Run:
         return Run(super()._run(d, trace).output, d.copy(), {})
@@ -232,8 +250,7 @@ class FxLMS(GradientFilter[FxState]):
         played = np.empty(count + len(state.played), line.dtype)
         filtered[-len(state.filtered) :], played[count:] = state.filtered, state.played
         path = self._secondary.astype(line.dtype, copy=False)
-        rule = (self.step, self.leak, ridge_code(self.ridge), self.modified)
-        lines, sounds = (line, filtered, played), (heard, output)
+        lines, sounds, rule = (line, filtered, played), (heard, output), self._rule
         if not _control(
             state.weights,
             state.levels,
@@ -245,12 +262,7 @@ class FxLMS(GradientFilter[FxState]):
             sounds,
             rule,
         ):
-            if self.step <= self._safe_step():
-                raise DivergenceError(
-                    f"FxLMS diverged with step={self.step:g} and has been reset; the secondary "
-                    "path is probably wrong in sign or delay, so measure it again with from_probe"
-                )
-            raise step_too_large(self, self.step, self._safe_step())
+            raise self._diverged(line, heard)
         state.filtered[:] = filtered[: len(state.filtered)]
         state.played[:] = played[: len(state.played)]
 
@@ -268,6 +280,31 @@ def _checked_path(values: ArrayLike) -> Array:
     if not path.any():
         raise ValueError("secondary is all zero; measure it with FxLMS.from_probe")
     return path.astype(np.result_type(path, np.float64))
+
+
+@compiled_step
+def _push_one(weights: Array, line: Array, span: int, x: complex) -> Any:
+    delay_line.shift(line, span, x)
+    return _dot(weights, line)
+
+
+@compiled_step
+def _learn_one(
+    weights: Array,
+    levels: Array,
+    watch: Array,
+    lines: tuple[Array, Array, Array],
+    channels: int,
+    path: Array,
+    error: complex,
+    rule: tuple[float, float, float, bool],
+) -> bool:
+    """`_control` for the sample just pushed, with the state's own lines moved on in place."""
+    for _ in range(channels):
+        delay_line.shift(lines[1], len(lines[1]), 0)
+    delay_line.shift(lines[2], len(lines[2]), 0)
+    sounds = np.full(1, error, weights.dtype), np.empty(1, weights.dtype)
+    return _control(weights, levels, watch, lines, channels, path, path[:0], sounds, rule)
 
 
 @compiled_in_place

@@ -64,7 +64,7 @@ class EqualizerModel(Saveable):
         link = _link(x, known, constellation, self.samples_per_symbol)
         link = (self.levelled and link.levelled()) or link
         everything = range(len(link.known))
-        soft, _ = track(link, with_best_phase(link, self.equalizer, everything), everything)
+        soft, _ = track(link, with_best_phase(link, self.equalizer, everything), everything, 0)
         return _as_sent(soft, constellation, x)
 
     def __repr__(self) -> str:
@@ -226,7 +226,7 @@ def _attempt(link: Link, *, levelled: bool) -> _Attempt | None:
         if not fits_training and link.trained:
             return None
         sent = link.sent(design.delay)
-        soft, phase = track(link, design.equalizer, range(design.symbols.start, sent.stop))
+        soft, phase = track(link, design.equalizer, sent, design.symbols.start)
     errors, points = np.empty(len(soft)), link.constellation
     indices = decide(soft, link.known, points.points, points.grid, errors)
     stretches = np.array_split(

@@ -28,8 +28,19 @@ class Found(NamedTuple):
 
 
 def find_training(link: Link) -> Found:
-    """The peak of the cross-ambiguity function, searched outwards until one is beyond chance."""
-    places = np.flatnonzero(~np.isnan(link.known))[:_MOST_KNOWN]
+    """Seek the start of the training, and if the recording lacks that, its middle or end."""
+    places = np.flatnonzero(~np.isnan(link.known))
+    found = _seek(link, places[:_MOST_KNOWN], -_EARLIEST)
+    last = len(places) - _MOST_KNOWN
+    for skipped in (last // 2, last) if last >= _MOST_KNOWN // 2 else ():
+        if not found.sure:
+            later = _seek(link, places[skipped:][:_MOST_KNOWN], -min(places[skipped], MOST_DELAY))
+            found = later if later.sure else found
+    return found
+
+
+def _seek(link: Link, places: Array, earliest: int) -> Found:
+    """The peak of the cross-ambiguity function, searched onwards until one is beyond chance."""
     places = places[places < places[0] + _MOST_SPAN]
     symbols = range(places[0], places[-1] + 1)
     pattern = np.nan_to_num(link.known[symbols.start : symbols.stop]).conj().astype(np.complex64)
@@ -42,7 +53,7 @@ def find_training(link: Link) -> Found:
         last = min(last, _NEAR)
 
     best, delay, frequency = -np.inf, 0, 0.0
-    for first in range(-_EARLIEST * link.spacing, last, _BLOCK):
+    for first in range(earliest * link.spacing, last, _BLOCK):
         if best > _SURE + np.log(size) and first > delay + _BLOCK // 2:
             break
         rows = link.regressors(first, _BLOCK, symbols).T.astype(np.complex64) * pattern

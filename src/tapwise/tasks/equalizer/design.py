@@ -57,7 +57,7 @@ def fit(
     table[:, :taps] = link.regressors(delay - side, taps, symbols)[rows]
     table[:, taps], table[:, taps + 1 :] = 1, past * turns
     gram = zherk(1.0, table.T).conj()
-    gram += np.triu(gram, 1).conj().T + _RIDGE * len(rows) * np.eye(len(gram))
+    gram += np.triu(gram, 1).conj().T + _RIDGE * max(len(rows), 1) * np.eye(len(gram))
 
     target, core = taps + 1, [side]
     groups = [range(side - 1, -1, -1), range(side + 1, taps), range(target + 1, len(gram)), [taps]]

@@ -14,14 +14,14 @@ _OVERLAP = 256
 _PHASES_TRIED = 32
 
 
-def track(link: Link, equalizer: Equalizer, sent: range) -> tuple[Array, Array]:
+def track(link: Link, equalizer: Equalizer, sent: range, start: int) -> tuple[Array, Array]:
     """The soft value and carrier phase of every symbol.
 
-    The signal lasts for the symbols `sent`, and the equalizer's phase is that of the first.
+    The signal lasts for the symbols `sent`, and the equalizer's phase is that of symbol `start`.
     """
     count = len(link.known)
     soft, phases = np.empty(count, complex), np.empty(count)
-    here, size, memory = sent.start, _SHORTEST, 0
+    here, size, memory = start, _SHORTEST, 0
     now, usual, before = equalizer, np.inf, None
     while here < count:
         end = sent.stop if here < sent.stop else count
@@ -39,8 +39,9 @@ def track(link: Link, equalizer: Equalizer, sent: range) -> tuple[Array, Array]:
         stretch = slice(symbols.start, symbols.stop)
         polish(done.soft, done.targets, done.phases, memory, soft[stretch], phases[stretch])
         here, now, before = symbols.stop, done.final, (done, symbols)
-    if sent.start:
-        _fill_head(link, equalizer, sent.start, soft, phases)
+    for head in (range(sent.start, start), range(min(sent.start, start))):
+        if head:
+            _fill_head(link, equalizer, head, soft, phases)
     return soft, phases
 
 
@@ -57,15 +58,13 @@ def _retuned(link: Link, now: Equalizer, symbols: range, before: tuple[Pass, ran
     return min((design.with_best_step(link, e, symbols)[1] for e in tuned), key=lambda p: p.misfit)
 
 
-def _fill_head(link: Link, equalizer: Equalizer, start: int, soft: Array, phases: Array) -> None:
+def _fill_head(link: Link, equalizer: Equalizer, head: range, soft: Array, phases: Array) -> None:
     """The loop cannot run backwards, so the head is run afresh and turned to match the rest."""
-    head = range(min(start + _OVERLAP, len(soft)))
-    done = run(link, with_best_phase(link, equalizer, head), head)
-    turn = link.constellation.nearest_turn(
-        np.nansum(soft[start : head.stop] * done.soft[start:].conj())
-    )
-    soft[:start] = done.soft[:start] * turn
-    phases[:start] = done.phases[:start] + phases[start] - done.phases[start]
+    symbols, count = range(head.start, min(head.stop + _OVERLAP, len(soft))), len(head)
+    done = run(link, with_best_phase(link, equalizer, symbols), symbols)
+    match = np.nansum(soft[head.stop : symbols.stop] * done.soft[count:].conj())
+    soft[head.start : head.stop] = done.soft[:count] * link.constellation.nearest_turn(match)
+    phases[head.start : head.stop] = done.phases[:count] + phases[head.stop] - done.phases[count]
 
 
 def with_best_phase(link: Link, equalizer: Equalizer, symbols: range) -> Equalizer:

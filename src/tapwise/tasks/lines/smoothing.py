@@ -28,6 +28,8 @@ _FREE = 1e9  # the variance of a start that nothing is known about, over that of
 _DIFFERENCE_POWER = 6 - 8 / 6
 _QUIETEST = 1e-14
 _SAMPLED_FOR_FLOOR = 2048
+_OVER_QUARTILE = 2.3  # the mean roughness of steady noise over its lower quartile
+_LOUDER = 2.0  # roughness up to this many times the mean is chance, and changes no weight
 
 
 class Smoothed(NamedTuple):
@@ -111,7 +113,7 @@ def noise_weights(seen: Array, usable: Array) -> Array:
         return usable / (_QUIETEST * power) if power else np.zeros(len(seen))
     quarter = len(sample) // 4
     floor = max(np.partition(sample, quarter)[quarter], _QUIETEST * power)
-    return usable / (np.where(counts > 0, 0.6 * roughness, 2 * floor) + floor)
+    return usable / np.maximum(_OVER_QUARTILE * floor, roughness / _LOUDER)
 
 
 @compiled
@@ -139,7 +141,7 @@ def _smooth(
         count += weights[m] > 0
         total += weights[m]
         energy += weights[m] * _power(seen[m])
-    if count < 2 or energy == 0:
+    if count < 3 or energy == 0:
         return 0.0, 0.0
     noise = count / total
     level_variance = _FREE * noise if free else energy / total
