@@ -88,14 +88,17 @@ def follow_changes(fit: Fit) -> ChangingPath | None:
     whitened = problem.whitened(fit.whitened.whitener)
     blocks = Blocks.of(whitened, lags, fit.trust, count, fit.ridge / count, [])
     path, trust, least = None, fit.trust, power(fit.error[fit.trust > 0]).sum()
+    suspects, error, size = _survey(blocks, problem)
     for _ in range(_ATTEMPTS):
-        suspects, error, size = _survey(blocks, problem)
-        error = problem.target - path.output if path else error
+        if path:
+            error = problem.target - path.output
         # The fixed path's error held the change too, so colour and trust are judged afresh.
         whitened = problem.whitened(whitener_for(error, fit.trust > 0, problem.rows))
         earlier, trust = trust, trust_in(filtered(error, whitened.whitener), whitened.usable(lags))
-        if path and whitened is problem and unevenness(trust, earlier) < _SETTLED:
-            break
+        if path:
+            if whitened is problem and unevenness(trust, earlier) < _SETTLED:
+                break
+            suspects, _error, size = _survey(blocks, problem)
         blocks = Blocks.of(whitened, lags, trust, count, RIDGE_CAUTION * weights / size, suspects)
         attempt = _best_path(blocks, problem, suspects)
         if attempt is None:
@@ -149,6 +152,8 @@ def _best_path(blocks: Blocks, problem: Regression, suspects: list[int]) -> Chan
 
     degree = 0
     most = min(_MOST_DEGREE, _MOST_TREND_WEIGHTS // blocks.matrices.shape[1] - 1)
+    if switches and memory == np.inf:  # the path stands still between its switches
+        most = 0
     fixed, *trends = blocks.trend_losses(max(most, 0))
     for trial, losses in enumerate(trends, start=1):
         if _gain(losses, least) > (_WORTHWHILE / 10 if degree else -_WORTHWHILE / 10):
