@@ -143,3 +143,10 @@ def test_recordings(shared, name, split, least_db):
     x, y = recording(shared / "data", name)
     found = tw.identify(x[:split], y[:split], nonlinear=True)
     assert fit_db(y[split:], found.simulate(x[split:], y[split:][:30])) > least_db
+
+
+def test_power_amplifier_matches_a_memory_polynomial(shared):
+    columns = recording(shared / "data", "power_amplifier")
+    x, y = columns[::2] + 1j * columns[1::2]
+    found = tw.identify(x[:6000], y[:6000], nonlinear=True)
+    assert fit_db(y[30_720:], found.simulate(x[30_720:])) > 33

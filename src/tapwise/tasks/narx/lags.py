@@ -49,7 +49,7 @@ def candidates(linear: PathModel, spread: Array, samples: int) -> Lags:
 
 
 def telling(lags: Lags, rows: Array, y: Array, *, feedback: bool) -> Lags:
-    """The lags that a model of their powers and products finds useful one step ahead, best first."""
+    """The lags whose powers or products are useful one step ahead, best first."""
     parts = y.shape[1]
     skipped = 0 if feedback else len(lags.feedback)
     rows = rows[:, parts * skipped :]

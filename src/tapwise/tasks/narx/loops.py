@@ -6,7 +6,6 @@ from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
 from tapwise.kernel.gaussian import exp_minus, squared_distances
 
-
 # A run that stays on a bound for more samples than this has lost its way.
 _PATIENCE = 3
 
