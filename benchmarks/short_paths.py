@@ -177,9 +177,8 @@ def timed_cases(folder, voices):
         chest = np.column_stack([data[f"thor{lead}"] for lead in (1, 2, 3)])
         for lead in ("abd1", "abd4"):
             yield f"foetal ECG, {lead}", data[lead], chest
-        for name in ("silverbox", "robot_arm"):
-            data = table(folder, name)
-            yield name, data["y"], data["u"]
+        data = table(folder, "robot_arm")
+        yield "robot arm", data["y"], data["u"]
 
 
 def speed(folder, voices):
