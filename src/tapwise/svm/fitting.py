@@ -11,6 +11,7 @@ from tapwise.svm.chunks import Refit
 from tapwise.svm.evidence import SHARPNESS, Prior, choose_prior
 from tapwise.svm.expansion import Expansion, Terms
 from tapwise.svm.path import Path
+from tapwise.svm.rows import rows_of
 
 SAMPLE_ROWS = 8192
 """Scales and atoms are chosen on at most this many rows."""
@@ -33,17 +34,15 @@ def fit_expansion(
 
     `x` and `y` are finite float64 matrices. If `robust`, outliers are left out.
     """
-    rows = screening.without_copies(x, y)
-    if len(rows) < len(x):
-        x, y = x[rows], y[rows]
-    if len(x) <= SAMPLE_ROWS:
-        fit = _screened_fit(x, y, most, rng, robust)
+    rows = rows_of(x, y)
+    if len(rows) <= SAMPLE_ROWS:
+        fit = _screened_fit(*rows.take(np.arange(len(rows))), most, rng, robust)
         return fit.in_units(fit.model(fit.path.best_size()))
 
-    sample = rng.choice(len(x), SAMPLE_ROWS, replace=False)
-    fit = _screened_fit(x[sample], y[sample], most, rng, robust)
-    refit = fit.plan_refit(len(x), most, rng, robust)
-    return fit.in_units(refit.solve(refit.summed_moments(x, fit.standardized(y))))
+    sample = rng.choice(len(rows), SAMPLE_ROWS, replace=False)
+    fit = _screened_fit(*rows.take(sample), most, rng, robust)
+    refit = fit.plan_refit(len(rows), most, rng, robust)
+    return fit.in_units(refit.solve(rows.moments(refit, fit.standardized)))
 
 
 @dataclass(frozen=True, eq=False)

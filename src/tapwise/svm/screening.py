@@ -56,14 +56,19 @@ def without_copies(x: Array, y: Array) -> Array:
 
 def _distinct(rows: Array) -> tuple[Array, Array, Array]:
     """The first of each set of equal rows, the set of each row, and the size of each set."""
+    _, first, group, counts = np.unique(row_keys(rows), True, True, True)
+    return first, group, counts
+
+
+def row_keys(rows: Array) -> Array:
+    """A 64-bit number for each row, the same for equal rows."""
     keys = np.zeros(len(rows), np.uint64)
     for column in rows.T:  # a hash, as sorting whole rows is ten times slower
         keys ^= (column + 0.0).view(np.uint64)
         keys ^= keys >> np.uint64(32)
         keys *= np.uint64(0x9E3779B97F4A7C15)
         keys ^= keys >> np.uint64(29)
-    _, first, group, counts = np.unique(keys, True, True, True)
-    return first, group, counts
+    return keys
 
 
 def outliers(z: Array, y: Array, surprise: Array, wild: Array) -> Array:

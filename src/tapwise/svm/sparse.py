@@ -16,6 +16,7 @@ from tapwise.core.signals import Array
 from tapwise.svm.base import Estimator, Regressor
 from tapwise.svm.expansion import Expansion
 from tapwise.svm.fitting import DEFAULT_SUPPORT, MAX_SUPPORT, fit_expansion
+from tapwise.svm.rows import is_lazy
 
 
 def _fit(x: Array, y: Array, most: int, rng: np.random.Generator, *, robust: bool) -> Expansion:
@@ -86,7 +87,10 @@ class SparseLSSVR(Regressor, _Sparse):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit to the rows of `X`, with `y` of shape ``(n,)`` or ``(n, targets)``."""
+        """Fit to the rows of `X`, with `y` of shape ``(n,)`` or ``(n, targets)``.
+
+        Dask arrays and data frames are summed over their partitions, and give the same model.
+        """
         left, seed = self._cap(), self._seed()
         x, targets = self._training_rows(X, y)
         models: list[Expansion] = []
@@ -110,6 +114,15 @@ class SparseLSSVR(Regressor, _Sparse):
         if not return_std:
             return mean
         return mean, self._like_targets(np.column_stack([model.std(x) for model in self._models]))
+
+    def _training_rows(self, X: ArrayLike, y: ArrayLike) -> tuple[Any, Any]:
+        if not (is_lazy(X) or is_lazy(y)):
+            return super()._training_rows(X, y)
+        from tapwise.svm.distributed import in_row_blocks
+
+        x, targets = in_row_blocks(self, X, y)
+        self._one_target = targets.ndim == 1
+        return x, targets[:, None] if self._one_target else targets
 
     def _adopt(self, models: list[Expansion]) -> None:
         super()._adopt(models)
