@@ -39,6 +39,7 @@ REFERENCE_MEMORY = 8000.0
 SPIKE = 200.0  # no sample counts for more than this many times the usual level
 # The guard.
 GUARD = 10.0  # the most doubt allowed, over the target's peak power
+JUMP = 100.0  # a fast learner this far past that shows a jump in the reference's level
 SIGNIFICANT = 1000.0  # a squared weight this far above its variance is surely no accident
 PROVEN = 0.6  # if the slow learner has had this much trust of late
 STANDING_MEMORY = 2000.0
@@ -279,6 +280,8 @@ def _guard(
     """
     limit, channels, acted = GUARD * c.peak, len(decorrelator), False
     proven = c.slow_standing > PROVEN
+    if now.doubt[FAST] > JUMP * limit and not proven:  # its own variance may say too little
+        now.doubt[SLOW] = now.doubt[FAST]
     for m in (SLOW, FAST, HEAD):
         if 0 <= now.doubt[m] <= limit:
             continue
@@ -411,7 +414,7 @@ def _judge(
         c.trust[m] *= scale
         for i in range(_padded(lengths)):
             c.belief[m, i] *= scale
-    c.slow_standing += (c.trust[SLOW] - c.slow_standing) / STANDING_MEMORY
+    c.slow_standing += (c.trust[SLOW] - c.belief[SLOW, 0] - c.slow_standing) / STANDING_MEMORY
 
 
 @part
@@ -499,6 +502,7 @@ def _restart_slow(c: Record, weights: Array, judged: int, bounds: Array) -> None
     for i in range(len(bounds)):
         c.belief[FAST, i] /= 2
         c.belief[SLOW, i] += c.belief[FAST, i]
+    c.slow_standing = 0
     c.search_began = c.learned
 
 
