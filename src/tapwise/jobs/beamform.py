@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tapwise.files.formats import write_recording
-from tapwise.files.recording import Array, Recording, Signals
+from tapwise.files.recording import Array, Signals
 from tapwise.files.selection import Wanted, pick
 from tapwise.jobs.run import FileRun, Progress, keywords
 from tapwise.report.summary import Summary
@@ -71,8 +70,7 @@ def beamform_files(
             )
         run.note_if_unwritten()
         run.save_model(save_model, result.model, x, None)
-        if output:
-            _write_clean(run, output, result.clean, x.recording)
+        run.write_new(output, {"clean": result.clean}, like=x.recording)
         if report:
             marks = "".join(f", {name}={_code(given)}" for name, given in spans.items())
             options = keywords(frame=frame, hop=hop, reference_channel=reference, memory=memory)
@@ -84,14 +82,6 @@ def beamform_files(
                 sounds={"Before": result.reference, "After": result.clean},
             )
     return run.summary
-
-
-def _write_clean(run: FileRun, path: Path, clean: Array, source: Recording) -> None:
-    """Write the one new channel, at the bit depth of an audio source."""
-    run.tell(f"Writing {path.name}")
-    recording = Recording.of(source.path, {"clean": clean}, run.rate)
-    vars(recording).update(subtype=getattr(source, "subtype", "FLOAT"))
-    run.summary.notes += write_recording(path, recording, run)
 
 
 def _spans(option: str, texts: str | Sequence[str], samples: int, rate: float) -> list[range]:

@@ -156,11 +156,17 @@ class FileRun(Outputs):
             self.tell(f"Writing {path.name}")
             self.summary.notes += formats.write_signals(path, signals, values, self, rate=self.rate)
 
-    def write_new(self, path: Path | None, columns: dict[str, Array]) -> None:
-        """Write named columns of equal length as a new recording at `rate`."""
+    def write_new(
+        self, path: Path | None, columns: dict[str, Array], *, like: Recording | None = None
+    ) -> None:
+        """Write named columns of equal length as a new recording at `rate`.
+
+        Audio keeps the bit depth of `like`, if that is audio too.
+        """
         if path is not None:
             self.tell(f"Writing {path.name}")
             recording = Recording.of(self.summary.file, columns, self.rate)
+            vars(recording).update(subtype=getattr(like, "subtype", "FLOAT"))
             self.summary.notes += formats.write_recording(path, recording, self)
 
     def save_model(self, path: Path | None, model: Any, d: Signals, x: Signals | None) -> None:
