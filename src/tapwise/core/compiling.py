@@ -1,8 +1,8 @@
 """Compiler options, in one place.
 
 Numba's disk cache misses when a compiled function is passed in or captured, so loops take
-arrays, numbers and integer codes. It also overlooks edits to a callee in another file, so a loop
-and its parts stay in one file.
+arrays, numbers and integer codes. It also overlooks edits to a part in another file than its
+loop, which is why the Makefile clears it after any edit.
 """
 
 from collections.abc import Callable
