@@ -118,17 +118,19 @@ SPREADINGS = {
 @ends
 @pytest.mark.parametrize("case", SPREADINGS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_lost_rank_changes_no_output(method, which, case, dtype):
+@pytest.mark.parametrize("decades", [0, 12])
+def test_lost_rank_changes_no_output(method, which, case, dtype, decades):
     y, x = streams(5000)
-    wide_y, wide_x = (block @ SPREADINGS[case].T for block in (y, x))
+    units = np.logspace(-decades, decades, len(SPREADINGS[case]))
+    wide_y, wide_x = (block @ SPREADINGS[case].T * units for block in (y, x))
     tracker = tw.EigenTracker(2, which, method).update(wide_y.astype(dtype), wide_x.astype(dtype))
     wanted = tw.EigenTracker(2, which, method).update(y, x).transform(x)
     outputs = tracker.transform(wide_x)
     outputs *= np.sign(np.vecdot(outputs, wanted, axis=0))
     assert decibels((outputs - wanted) ** 2) < -50
     if dtype is np.float64:  # rounding to 32 bits is itself a faint source in the lost directions
-        shortest = np.linalg.lstsq(wide_x, wanted, rcond=1e-9)[0]
-        assert np.linalg.norm(tracker.vectors) < 1.5 * np.linalg.norm(shortest)
+        shortest = np.linalg.lstsq(wide_x / units, wanted, rcond=1e-9)[0]
+        assert np.linalg.norm(tracker.vectors.T * units) < 1.5 * np.linalg.norm(shortest)
 
 
 @ends
@@ -171,10 +173,64 @@ def test_units_only_scale_the_result(method, is_complex, gain_y, gain_x):
     assert np.abs(scaled.vectors * gain_x - plain.vectors).max() < 1e-10 * abs(plain.vectors).max()
 
 
+UNITS = 10.0 ** np.array([-12, 3, 12, -6, 0, -9, 9, 6])
+
+
+@methods
+@ends
+@kinds
+@pytest.mark.parametrize("units", [UNITS, np.sort(UNITS), np.sort(UNITS)[::-1]])
+def test_each_channel_may_have_its_own_units(method, which, is_complex, units):
+    pencil = planted_pencil(SPREAD_100, 1, is_complex=is_complex)
+    y, x = pencil.streams(6000, 2)
+    scaled, plain = (tw.EigenTracker(3, which, method).update(u * y, u * x) for u in (units, 1))
+    values, vectors = dense(covariance(units * y), covariance(units * x), 3, which)
+    units = units[:, np.newaxis]
+    limit = {"power": -45, "exact": -130, "neural": -30}[method]
+    assert decibels(pencil.error(units * scaled.vectors, units * vectors)) < limit
+    np.testing.assert_allclose(scaled.values, values, rtol=0.02)
+    np.testing.assert_allclose(scaled.values, plain.values, rtol=1e-8)
+    np.testing.assert_allclose(units * scaled.vectors, plain.vectors, atol=1e-5)
+    np.testing.assert_allclose(scaled.patterns / units, plain.patterns, atol=1e-5)
+
+
+@methods
+@ends
+@pytest.mark.parametrize("forgetting", [0.999, 1])
+def test_a_channel_that_starts_late_is_seen_in_any_units(method, which, forgetting):
+    y, x = streams(6000)
+    y[:500, [0, 2, 5]] = x[:700, [0, 2]] = x[:300, 5] = 0
+    tracker = tw.EigenTracker(2, which, method, forgetting).update(UNITS * y, UNITS * x)
+    values, _ = dense(covariance(y, forgetting), covariance(x, forgetting), 2, which)
+    np.testing.assert_allclose(tracker.values, values, rtol=0.02)
+
+
+@methods
+@pytest.mark.parametrize("stuck_at", [0, 3])
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+def test_a_channel_that_dies_drops_out(method, stuck_at, unit):
+    y, x = white((2, 7000, 4), 0) * np.array([[[30, 3, 1, 1]], [[1, 1, 1, 1]]])
+    y[500:, 0] = x[500:, 0] = stuck_at
+    tracker, rest = (tw.EigenTracker(1, "principal", method, 0.99, center=stuck_at) for _ in "ab")
+    tracker.update(y * [unit, 1, 1, 1], x * [unit, 1, 1, 1])
+    np.testing.assert_allclose(tracker.values, rest.update(y[:, 1:], x[:, 1:]).values, rtol=0.02)
+
+
+@pytest.mark.parametrize("method", ["power", "exact"])
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+def test_a_channel_without_noise_comes_first_and_spoils_no_other(method, unit):
+    y, x = white((2, 3000, 4), 0) * np.array([[[1, unit, 3, 1]], [[1, 0, 1, 1]]])
+    y, x = y.astype(np.float32), x.astype(np.float32)
+    tracker = tw.EigenTracker(2, method=method).update(None, x).update(y, None)
+    assert 1e10 < tracker.values[0] < 1e12
+    assert tracker.values[1] == pytest.approx(9, rel=0.15)
+
+
 @methods
 @kinds
-def test_sign_and_phase_never_jump(method, is_complex):
-    y, x = (block - block.mean(axis=1, keepdims=True) for block in streams(1500, is_complex))
+@pytest.mark.parametrize("units", [1, UNITS])
+def test_sign_and_phase_never_jump(method, is_complex, units):
+    y, x = (units * (b - b.mean(axis=1, keepdims=True)) for b in streams(1500, is_complex))
     track = tw.EigenTracker(3, "minor", method).track(y, x, every=3 if method == "exact" else 1)
     turns = np.vecdot(track.vectors[:-1], track.patterns[1:], axis=1)[30:]
     assert np.abs(np.angle(turns)).max() < 0.05

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.linalg
 
 from tapwise.core.signals import Array
-from tapwise.subspace.iteration import normalize, weigh_block
-from tapwise.subspace.pencil import COUNT, LEVEL, Pencil, unpack
+from tapwise.subspace.iteration import follow_levels, normalize, weigh_block
+from tapwise.subspace.pencil import COUNT, Pencil, unpack
 
 _PIECE = 2**15  # numbers at a time, which stay in the cache
 
@@ -30,7 +30,8 @@ def solve_blocks(
     a, b = (noise, signal) if noise_on_top else (signal, noise)
     a_weights, b_weights = weights[::-1] if noise_on_top else weights
     count = len(signal) // len(tables)
-    for p, pencil in enumerate(map(unpack, tables, tallies)):
+    for p, (table, tally) in enumerate(zip(tables, tallies, strict=True)):
+        pencil = unpack(table, tally)
         top = (pencil.top, pencil.top_sums, pencil.top_mean, forgetting, center)
         bottom = (pencil.bottom, pencil.bottom_sums, pencil.bottom_mean, forgetting, center)
         for row, solution in enumerate(solutions[p]):
@@ -38,10 +39,12 @@ def solve_blocks(
             changed = _accumulate(a[span], a_weights[span], *top)
             changed |= _accumulate(b[span], b_weights[span], *bottom)
             if pencil.top_sums[COUNT] and pencil.bottom_sums[COUNT]:
-                loaded = pencil.bottom + loading * np.eye(len(pencil.bottom))
+                follow_levels(table, tally)
+                loaded = pencil.bottom + np.diag(loading * pencil.levels)
                 if changed:
                     pencil.ratios[:], pencil.vectors[:] = _solve(pencil.top, loaded, pencil.vectors)
                 _write_solution(pencil, loaded, noise_on_top, solution)
+                normalize(table, tally, noise_on_top, solution)
 
 
 def _accumulate(
@@ -69,7 +72,6 @@ def _write_solution(pencil: Pencil, loaded: Array, noise_on_top: bool, solution:
     solution[:, :channels] = pencil.vectors
     solution[:, channels:-1] = pencil.vectors @ (pencil.top if noise_on_top else loaded).T
     solution[:, -1] = 1 if noise_on_top else pencil.ratios
-    normalize(solution, pencil.top_sums[LEVEL], pencil.bottom_sums[LEVEL], noise_on_top)
 
 
 def _solve(top: Array, bottom: Array, previous: Array) -> tuple[Array, Array]:

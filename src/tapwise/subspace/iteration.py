@@ -14,13 +14,19 @@ import numpy as np
 
 from tapwise.core.compiling import compiled, compiled_in_place, part
 from tapwise.core.signals import Array
-from tapwise.subspace.pencil import COUNT, LEVEL, WEIGHT, Pencil, unpack
+from tapwise.subspace.pencil import COUNT, LEVEL, POWERS, WEIGHT, Pencil, unpack
 
 # Powers are sums of squares, which must stay within the range of 64 bits.
 MAX_AMPLITUDE = 1e140
 _SILENT_POWER = 1e-290
 # Added to every scaled sample, so that a dead channel does not decay into slow denormal numbers.
-_TRICKLE = 1e-50
+_TRICKLE = 1e-60
+# A channel's level is taken to lie within this factor of the mean, which is far above the trickle.
+_LEVEL_RANGE = 1e80
+# A channel is stuck if it strays from its mean by no more than this share of the mean's power.
+_STUCK = 1e-22
+# The vectors follow a leap in B's level up to this factor, which keeps their squares in range.
+_MOST_GROWTH = 1e12
 # What rounding leaves in a covariance, relative to its level.
 _ROUNDING = 1e-14
 # No pivot of B falls below this share of the loading, even before the loading has built up.
@@ -92,14 +98,30 @@ def weigh_block(
 
 
 @compiled_in_place
-def normalize(solution: Array, top_level: float, bottom_level: float, noise_on_top: bool) -> None:
+def follow_levels(table: Array, tally: Array) -> None:
+    """`_follow_levels` for the exact method."""
+    pencil = _unpack(table, tally)
+    _follow_levels(pencil)
+    _note_heard(pencil)
+
+
+@compiled_in_place
+def normalize(table: Array, tally: Array, noise_on_top: bool, solution: Array) -> None:
+    """`_normalize` for the exact method."""
+    _normalize(_unpack(table, tally), noise_on_top, solution)
+
+
+@part
+def _normalize(pencil: Pencil, noise_on_top: bool, solution: Array) -> None:
     """From w, ``R_noise w`` and ``w^H R_signal w`` at unit level, make a finished solution."""
-    signal, noise = (bottom_level, top_level) if noise_on_top else (top_level, bottom_level)
+    top, bottom = pencil.top_sums[LEVEL], pencil.bottom_sums[LEVEL]
+    signal, noise = (bottom, top) if noise_on_top else (top, bottom)
+    rounding = _ROUNDING * (_usual_ratio(pencil) if noise_on_top else 1.0)
     channels = solution.shape[1] // 2
     for d in range(len(solution)):
         w, pattern = solution[d, :channels], solution[d, channels:-1]
         # The noise may have no part in this direction.
-        power = max(_inner(w, pattern).real, _ROUNDING * _power(w))
+        power = max(_inner(w, pattern).real, rounding * _size(w, pencil.levels))
         solution[d, -1] = max(solution[d, -1].real, 0.0) / power * (signal / noise)
         scale = 1 / math.sqrt(power * noise)
         _scale(w, scale)
@@ -116,12 +138,13 @@ def _power_step(pencil: Pencil) -> None:
     z = pencil.work[0]
     stretch = 0.0  # about how much whitening magnifies the power of a rounding error
     for k in range(channels):
-        stretch += W[k, k].real ** 2
+        stretch += W[k, k].real ** 2 * pencil.levels[k]
+    rounding = stretch * (_ROUNDING * _usual_ratio(pencil)) ** 2
     for d in range(components):
         _multiply(A, w[d], z)
         _whiten(W, z, u[d])
         pencil.ratios[d] = length = _orthogonalize(u, d)
-        if length**2 <= _ROUNDING**2 * stretch * _power(w[d]) or _inner(w[d], z).real < 0:
+        if length**2 <= rounding * _size(w[d], pencil.levels) or _inner(w[d], z).real < 0:
             # A has no direction left. A fixed vector fills the place without jumping about.
             for k in range(channels):
                 u[d, k] = pencil.starts[d, k]
@@ -188,7 +211,72 @@ def _write_solution(pencil: Pencil, noise_on_top: bool, solution: Array) -> None
         else:
             _solve_whiten(pencil.bottom, u[d], solution[d, channels:-1])  # B w = W⁻¹ u
             solution[d, -1] = _power(u[d]) * pencil.ratios[d]
-    normalize(solution, pencil.top_sums[LEVEL], pencil.bottom_sums[LEVEL], noise_on_top)
+    _normalize(pencil, noise_on_top, solution)
+
+
+# The levels of the channels.
+
+
+@part
+def _follow_levels(pencil: Pencil) -> bool:
+    """Bring `levels` up to date, once B has data. Return whether any channel is not yet `heard`.
+
+    A channel's level is its power in B, and 1 if both streams lack it. If only A has it, its ratio
+    is infinite, and it gets the level that would give it the best ratio of any other channel.
+    """
+    top, bottom = pencil.top_sums[POWERS:], pencil.bottom_sums[POWERS:]
+    levels, unit = pencil.levels, 1 / pencil.bottom_sums[LEVEL]
+    heard = 0.0
+    for k in range(len(levels)):
+        heard += pencil.heard[k]
+    if heard == len(levels):
+        for k in range(len(levels)):
+            levels[k] = _within_range(bottom[k] * unit)
+        return False
+
+    best = 0.0  # with both streams at unit level
+    for k in range(len(levels)):
+        if top[k] > 0 and bottom[k] > 0:
+            best = max(best, top[k] / pencil.top_sums[LEVEL] / _within_range(bottom[k] * unit))
+    for k in range(len(levels)):
+        level = 1.0
+        if bottom[k] > 0:
+            level = _within_range(bottom[k] * unit)
+        elif top[k] > 0:
+            level = _within_range(top[k] / pencil.top_sums[LEVEL] / (best if best > 0 else 1.0))
+        if not pencil.heard[k]:  # only now do its units come to light
+            _scale(pencil.vectors[:, k], math.sqrt(levels[k] / level))
+        levels[k] = level
+    return True
+
+
+@part
+def _note_heard(pencil: Pencil) -> None:
+    for k in range(len(pencil.heard)):
+        pencil.heard[k] = pencil.bottom_sums[POWERS + k] > 0
+
+
+@part
+def _within_range(level: float) -> float:
+    return min(max(level, 1 / _LEVEL_RANGE), _LEVEL_RANGE)
+
+
+@part
+def _usual_ratio(pencil: Pencil) -> float:
+    """The mean over the channels of their power in A over their level."""
+    total = 0.0
+    for k in range(len(pencil.levels)):
+        total += pencil.top[k, k].real / pencil.levels[k]
+    return total / len(pencil.levels)
+
+
+@part
+def _size(w: Array, levels: Array) -> float:
+    """The power that a filter would give if the channels were unrelated."""
+    total = 0.0
+    for k in range(len(w)):
+        total += levels[k] * (w[k].real ** 2 + w[k].imag ** 2)
+    return total
 
 
 # The covariances.
@@ -232,8 +320,12 @@ def _weigh(
     kept = (1 - gain) * sums[LEVEL]
     sums[LEVEL] = level = kept + share * power / len(x)
     sums[COUNT] += 1
-    scale = math.sqrt(share / level)
+    scale, stuck, powers = math.sqrt(share / level), _STUCK if center else 0.0, sums[POWERS:]
     for k in range(len(x)):
+        # A channel that dies keeps its power, so that what is left of it sinks below its loading.
+        own = out[k].real ** 2 + out[k].imag ** 2
+        is_live = own > stuck * (mean[k].real ** 2 + mean[k].imag ** 2)
+        powers[k] = (1 - gain) * powers[k] + share * own if is_live else powers[k]
         out[k] = scale * out[k] + _TRICKLE
     return kept / level, gain
 
@@ -255,10 +347,21 @@ def _add_to_bottom(
     """Add a sample to B, with its share of the loading. Return False if it is skipped."""
     W, sums, scaled, work = pencil.bottom, pencil.bottom_sums, pencil.work[0], pencil.work[1]
     keep, gain = _weigh(x, weight, sums, pencil.bottom_mean, forgetting, center, scaled)
+    if gain > 0 and keep > 0:  # the vectors keep their length through the change of level
+        growth = math.sqrt(min((1 - gain) / keep, _MOST_GROWTH))
+        for d in range(len(pencil.vectors)):
+            _scale(pencil.vectors[d], growth)
+    if sums[COUNT] > 0 and _follow_levels(pencil):
+        for k in range(len(W)):
+            if not pencil.heard[k]:  # B has only loading here, which can be replaced outright
+                pencil.loads[k] = loading * pencil.levels[k]
+                W[k, k] = 1 / math.sqrt(pencil.loads[k])
+        _note_heard(pencil)
     if gain > 0:
-        _add_to_whitener(W, scaled, keep, _PIVOT_FLOOR * loading, work)
+        _add_to_whitener(W, scaled, keep, _PIVOT_FLOOR * loading, pencil.levels, work)
         # Loading all channels at once would cost O(channels³), so they take turns.
-        turn, load = int(sums[COUNT] - 1) % len(W), len(W) * gain * loading
+        turn = int(sums[COUNT] - 1) % len(W)
+        load = len(W) * gain * loading * pencil.levels[turn]
         _load_whitener(W, turn, load, work)
         _scale(pencil.loads, keep)
         pencil.loads[turn] += load
@@ -280,13 +383,16 @@ def _add_to_matrix(A: Array, x: Array, keep: float) -> None:
 
 
 @part
-def _add_to_whitener(W: Array, x: Array, keep: float, floor: float, gathered: Array) -> None:
-    """``B ← keep · B + x x^H``, where no pivot of B fades to below `floor`."""
-    growth, ceiling = 1 / math.sqrt(keep), 1 / math.sqrt(floor)
+def _add_to_whitener(
+    W: Array, x: Array, keep: float, floor: float, levels: Array, gathered: Array
+) -> None:
+    """``B ← keep · B + x x^H``, where no pivot of B fades to below `floor` times its level."""
+    growth = 1 / math.sqrt(keep)
     total = 1.0
     for j in range(len(W)):
         gathered[j] = 0
-        fade = growth if growth * W[j, j].real < ceiling else ceiling / W[j, j].real
+        least_keep = floor * levels[j] * W[j, j].real ** 2
+        fade = growth if keep > least_keep else 1 / math.sqrt(least_keep)
         entry = W.dtype.type(0)
         for k in range(j + 1):
             entry += W[j, k] * x[k]

@@ -5,7 +5,8 @@ the end of the spectrum that is wanted. Only B is loaded, so a direction that is
 streams has μ = 0 and is never taken for a principal one.
 
 Each covariance is held at unit level (its trace equals its channel count) with the true level
-beside it, so the arithmetic is the same in any units.
+beside it, so the arithmetic is the same in any units. Channels may differ in units too, so each
+one's loading, and what counts as rounding in it, goes by a level of its own.
 
 Passing an array to a compiled loop costs a good part of what a sample does. So the state is packed
 into two: a `table` of rows with an entry for each channel, and a `tally` of real numbers.
@@ -18,7 +19,8 @@ import numpy as np
 from tapwise.core.signals import Array
 
 # The running sums of a stream: its faded weights, the mean power of a channel, and its samples.
-WEIGHT, LEVEL, COUNT = range(3)
+# From POWERS on, the power of each channel while it is live.
+WEIGHT, LEVEL, COUNT, POWERS = range(4)
 
 
 class Pencil(NamedTuple):
@@ -42,6 +44,10 @@ class Pencil(NamedTuple):
     """Two rows of scratch space."""
     top_sums: Array
     bottom_sums: Array
+    levels: Array
+    """The power that each channel's loading is in proportion to, in the units of B."""
+    heard: Array
+    """1 for the channels that B has had data in. It ties no other channel to the rest."""
     loads: Array
     """The diagonal that loading has added to B so far."""
     ratios: Array
@@ -51,8 +57,9 @@ class Pencil(NamedTuple):
 def unpack(table: Array, tally: Array) -> Pencil:
     """Name the parts of a problem's state. Any further axes come along."""
     n = table.shape[1]
-    r = len(tally) - 6 - n
-    rows = table[2 * n :]
+    sums = POWERS + n
+    rows, rest = table[2 * n :], tally[2 * sums :]
+    r = len(rest) - 3 * n
     return Pencil(
         top=table[:n],
         bottom=table[n : 2 * n],
@@ -63,19 +70,22 @@ def unpack(table: Array, tally: Array) -> Pencil:
         top_mean=rows[-4],
         bottom_mean=rows[-3],
         work=rows[-2:],
-        top_sums=tally[:3],
-        bottom_sums=tally[3:6],
-        loads=tally[6 : 6 + n],
-        ratios=tally[6 + n :],
+        top_sums=tally[:sums],
+        bottom_sums=tally[sums : 2 * sums],
+        levels=rest[:n],
+        heard=rest[n : 2 * n],
+        loads=rest[2 * n : 3 * n],
+        ratios=rest[3 * n :],
     )
 
 
 def new_state(components: int, channels: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     """The table and the tally before any data. The first sample keeps nothing of A or B."""
     table = np.zeros((2 * channels + 3 * components + 5, channels), dtype)
-    tally = np.zeros(6 + channels + components)
+    tally = np.zeros(2 * POWERS + 5 * channels + components)
     pencil, starts = unpack(table, tally), starting_vectors(components, channels)
     pencil.bottom[:] = np.eye(channels)
+    pencil.levels[:] = 1
     pencil.vectors[:] = pencil.starts[:] = starts
     pencil.probe[:] = starts[0] / np.linalg.norm(starts[0])
     return table, tally

@@ -39,8 +39,8 @@ class EigenTracker(Configured, Saveable):
         S ← (1 − (1 − forgetting) m) S + m          R ← R + (m / S) (x x^H − R)
 
     A sample that has weight 0, or is zero in every channel, is skipped, and nothing is forgotten
-    for it. Vectors keep their sign and phase from one sample to the next. A stream's units do not
-    matter, and neither do dead, duplicate or average-referenced channels.
+    for it. Vectors keep their sign and phase from one sample to the next. The units of a stream or
+    of a channel do not matter, and neither do dead, duplicate or average-referenced channels.
 
     Parameters
     ----------
@@ -58,9 +58,8 @@ class EigenTracker(Configured, Saveable):
     center
         Whether to remove each stream's running mean.
     loading
-        What is added to the diagonal of the covariance that gets inverted, relative to its mean
-        channel power: by default 1e-11, or 1e-10 for 32-bit samples. Channels with less power
-        than that go unseen, so bring them to like units first.
+        What is added to the diagonal of the covariance that gets inverted, relative to each
+        channel's own power: by default 1e-11, or 1e-10 for 32-bit samples.
 
     Examples
     --------
