@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tapwise.core.filter import Run
 from tapwise.core.settings import nonnegative, positive
 from tapwise.core.signals import Array
 from tapwise.linear.base import LinearFilter
@@ -100,9 +101,7 @@ class EchoCanceller(LinearFilter[_Microphone]):
     @property
     def drift_ppm(self) -> Any:
         """How fast the delay grows, in parts per million."""
-        return self._per_output(
-            [1e6 * state.tracker.clock.drift for state in self._states] or [0.0]
-        )
+        return self._per_output([1e6 * state.tracker.clock.pace for state in self._states] or [0.0])
 
     @property
     def found(self) -> Any:
@@ -131,7 +130,7 @@ class EchoCanceller(LinearFilter[_Microphone]):
         if not (
             len(tracker.heard) // 2 <= tracker.filled < len(tracker.heard)
             and 0 <= tracker.clock.shift <= self._longest_delay
-            and abs(tracker.clock.drift) <= MOST_DRIFT
+            and abs(tracker.clock.drift) + abs(tracker.clock.pace) <= 2 * MOST_DRIFT
         ):
             raise ValueError("its place in the reference is out of range")
 
@@ -143,22 +142,41 @@ class EchoCanceller(LinearFilter[_Microphone]):
     def _predict(self, state: _Microphone, line: Array, output: Array) -> None:
         output[0] = state.tracker.ready[state.tracker.filled % self._layout.block]  # for `push`
 
+    def _adapt(self, x: Array, d: Array, trace: Array) -> Run:
+        """A frame from one loudspeaker and one microphone bypasses the delay line, for speed."""
+        if x.ndim + d.ndim == 2 and len(x) == len(d) and not self._pushed:
+            output, error = np.empty(len(d), self._dtype), np.empty(len(d), self._dtype)
+            if loops.queue_targets(x, d, self._late_targets, error):
+                self._take(self._states[0], x, d, output)
+                self._samples += len(d)
+                error -= output
+                return Run(output, error, {})
+        return super()._adapt(x, d, trace)
+
     def _learn(
         self, state: _Microphone, line: Array, d: Array, output: Array, trace: Array
     ) -> None:
+        x = line[: len(d) * self._channels].reshape(-1, self._channels)[::-1]
+        self._take(state, x.flatten(), d, output)
+
+    def _take(self, state: _Microphone, x: Array, d: Array, output: Array) -> None:
         tracker, done = state.tracker, 0
         while done < len(d):
             count = loops.exchange(
-                line, d, output, done, tracker.played, tracker.heard, tracker.filled, tracker.ready
+                x, d, output, done, tracker.played, tracker.heard, tracker.filled, tracker.ready
             )
             done += count
             tracker.filled += count
             if tracker.filled % self._layout.block == 0:
                 tracker.process(self._layout, self._longest_delay)
                 if self.suppress:
-                    stop = tracker.filled - LOOKAHEAD
-                    heard = tracker.heard[stop - self._layout.block : stop]
-                    tracker.ready[:] = state.suppressor.removed(heard, tracker.ready)
+                    _suppress(tracker, state.suppressor)
+
+
+def _suppress(tracker: Tracker, suppressor: Suppressor) -> None:
+    block = slice(tracker.filled - LOOKAHEAD - len(tracker.ready), tracker.filled - LOOKAHEAD)
+    unprepared = suppressor.is_unprepared(tracker.played[:, block])
+    tracker.ready[:] = suppressor.removed(tracker.heard[block], tracker.ready, unprepared)
 
 
 def _delay(tracker: Tracker) -> int:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 MOST_DRIFT = 2e-3
 
 _USUAL_DRIFT = 1e-4
-_DRIFT_WANDER = 3e-10  # variance a second
+_DRIFT_WANDER = 2e-9  # variance a second
 _DELAY_WANDER = 3e-11  # seconds² a second
 _ROUGHNESS = 3.0  # the bins of a block are not independent
-_FILTER_ERROR = 3e-10  # seconds²: the filter's own phase is no perfect ruler
+_FILTER_ERROR = 1e-10  # seconds²: the filter's own phase is no perfect ruler
 
 
 @dataclass(slots=True)
@@ -17,6 +17,8 @@ class Clock:
 
     shift: float = 0.0
     drift: float = 0.0
+    pace: float = 0.0
+    """The drift that is acted on: none, unless it stands clear of its uncertainty."""
     shift_variance: float = 0.0
     covariance: float = 0.0
     drift_variance: float = _USUAL_DRIFT**2
@@ -31,10 +33,12 @@ class Clock:
         self.shift_variance -= share * variance * variance
         self.covariance -= share * variance * covariance
         self.drift_variance -= share * covariance * covariance
+        square = self.drift * self.drift
+        self.pace = self.drift * square / (square + self.drift_variance + 1e-12)
 
     def advance(self, samples: int, rate: float) -> None:
         """Let time pass. Doubt stops growing at a sample or so, beyond which phase misleads."""
-        self.shift += samples * self.drift
+        self.shift += samples * self.pace
         if self.shift_variance < (rate / 16_000) ** 2:
             growth = samples * self.drift_variance
             self.shift_variance += samples * (2 * self.covariance + growth + _DELAY_WANDER * rate)

@@ -7,14 +7,14 @@ import numpy as np
 import scipy.fft
 from rocket_fft import r2c
 
-from tapwise.core.compiling import compiled_in_place
+from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.signals import Array
 from tapwise.linear.echo.layout import Layout
-from tapwise.linear.frequency.partitions import ECHO_IMAG, ECHO_REAL, ERROR_IMAG, ERROR_REAL
+from tapwise.linear.frequency.partitions import ECHO_REAL, ERROR_REAL, IMAG, REAL
 
 _BINS = 64  # up to 2 kHz or so, where speech is strong and drift blurs little
 _MEMORY = np.float32(0.97)
-_SIGNIFICANT = 6.0  # standard deviations
+_SIGNIFICANT = 5.0  # standard deviations
 _CANDIDATES = 4
 _TINY = np.float32(1e-30)
 _AXIS = np.zeros(1, np.int64)
@@ -28,6 +28,8 @@ class Finder:
     """A ring of the reference's spectra with their magnitudes removed, ``(lags, 2, bins)``."""
     products: Array
     heard: Array
+    newest: int = 0
+    """The last block whose phases are in the ring."""
 
     @classmethod
     def empty(cls, layout: Layout, longest_delay: int) -> Self:
@@ -40,10 +42,11 @@ class Finder:
         energies = np.einsum("prk,prk->p", self.products, self.products)
         likely = np.argsort(energies)[-_CANDIDATES:]
         spectra = self.products[likely, 0] + 1j * self.products[likely, 1]
+        spectra /= np.sqrt(np.abs(spectra)) + _TINY  # so that a held note does not rule
         # The first half of each transform holds that block's lags.
         correlations = np.abs(scipy.fft.irfft(spectra, 4 * _BINS)[:, : 2 * _BINS])
         row, place = divmod(int(correlations.argmax()), 2 * _BINS)
-        deviation = np.sqrt(2 * energies[likely[row]]) / (4 * _BINS)
+        deviation = np.sqrt(2 * np.vdot(spectra[row], spectra[row]).real) / (4 * _BINS)
         if not correlations[row, place] > _SIGNIFICANT * deviation:
             return None
         return round((likely[row] + place / (2 * _BINS)) * block)
@@ -51,16 +54,10 @@ class Finder:
 
 @compiled_in_place
 def note_reference(
-    played: Array,
-    stop: int,
-    emphasis: float,
-    unit: float,
-    phases: Array,
-    newest: int,
-    samples: Array,
-    spectrum: Array,
+    played: Array, stop: int, emphasis: float, unit: float, row: Array, work: Array, spectra: Array
 ) -> None:
-    """Store the phases of the two blocks before `stop`, with the channels mixed."""
+    """Store in `row` the phases of the two blocks before `stop`, with the channels mixed."""
+    samples, spectrum = work[0], spectra[0]
     count = len(samples)
     for i in range(count):
         samples[i] = 0
@@ -70,19 +67,25 @@ def note_reference(
         for i in range(count):
             samples[i] += (now[i] - emphasis * before[i]) * scale
     r2c(samples, spectrum, _AXIS, True, 1.0, 1)
-    row = phases[newest % len(phases)]
-    for k in range(min(_BINS, len(spectrum))):
-        real, imag = spectrum[k].real, spectrum[k].imag
+    for k in range(1, min(_BINS, len(spectrum) - 1)):
+        windowed = spectrum[k] + spectrum[k] - spectrum[k - 1] - spectrum[k + 1]  # Hann
+        real, imag = windowed.real, windowed.imag
         size = np.sqrt(real**2 + imag**2) + _TINY
         row[0, k], row[1, k] = real / size, imag / size
+
+
+@part
+def _heard(bins: Array, row: int, k: int) -> float:
+    return bins[ECHO_REAL + row, k] + bins[ERROR_REAL + row, k]
 
 
 @compiled_in_place
 def correlate(bins: Array, phases: Array, newest: int, heard: Array, products: Array) -> None:
     """Add the microphone's latest block, whose spectrum is the filter's echo plus its error."""
-    for k in range(1, min(_BINS, bins.shape[1])):
-        real = bins[ECHO_REAL, k] + bins[ERROR_REAL, k]
-        imag = bins[ECHO_IMAG, k] + bins[ERROR_IMAG, k]
+    for k in range(1, min(_BINS, bins.shape[1] - 1)):
+        # The difference of the neighbours puts a sine window on the block.
+        real = _heard(bins, IMAG, k + 1) - _heard(bins, IMAG, k - 1)
+        imag = _heard(bins, REAL, k - 1) - _heard(bins, REAL, k + 1)
         size = np.sqrt(real**2 + imag**2) + _TINY
         heard[0, k], heard[1, k] = real / size, imag / size
     slot = newest % len(phases)

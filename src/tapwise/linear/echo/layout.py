@@ -12,8 +12,9 @@ LOOKAHEAD = 16
 """Samples that the interpolator needs on either side of a place in the reference."""
 
 _EMPHASIS_HZ = 80
-_PRIOR_SECONDS = 0.03  # the prior expects a path's power to fall by 1/e in this time
+_PRIOR_SECONDS = 0.025  # the prior expects a path's power to fall by 1/e in this time
 _PRIOR_FLOOR = 0.002
+_LEAD_SECONDS = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,7 @@ class Layout:
     """How many taps come before the strongest part of the path."""
 
     @classmethod
-    def fitting(cls, rate: float, longest_block: float, tail: float, lead: float = 0.005) -> Self:
+    def fitting(cls, rate: float, longest_block: float, tail: float) -> Self:
         """The longest block that transforms quickly, and `tail` seconds of partitions."""
         block = max(
             size
@@ -40,7 +41,9 @@ class Layout:
         )
         partitions = max(1, round(tail * rate / block))
         emphasis = math.exp(-2 * math.pi * _EMPHASIS_HZ / rate)
-        return cls(rate, block, partitions, partitions * block, emphasis, round(lead * rate))
+        return cls(
+            rate, block, partitions, partitions * block, emphasis, round(_LEAD_SECONDS * rate)
+        )
 
     def blocks(self, seconds: float) -> int:
         """How many blocks last about so long."""

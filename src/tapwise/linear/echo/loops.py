@@ -15,7 +15,7 @@ from tapwise.linear.frequency.partitions import (
 
 _PHASES = 1024
 _WIDTH = 2 * LOOKAHEAD
-_RUN = 8
+_BLUR = 0.01  # samples by which the reference may drift while one phase is used
 GATE = 16  # so many equal samples in a row are no sound
 _NEAR_RAIL = 0.995
 _TINY = np.float32(1e-30)
@@ -33,7 +33,7 @@ SINCS = _windowed_sincs()
 
 @compiled_in_place
 def exchange(
-    line: Array,
+    x: Array,
     d: Array,
     output: Array,
     done: int,
@@ -44,20 +44,40 @@ def exchange(
 ) -> int:
     """Store a frame's samples from `done` on, and hand out `ready`, as far as the block's end.
 
-    Return how many samples that was.
+    `x` is flat, with the channels of a sample side by side. Return how many samples that was.
     """
     channels, first = len(played), filled % len(ready)
     count = min(len(d) - done, len(ready) - first)
     for channel in range(channels):
-        source = line[(len(d) - 1 - done) * channels + channel :: -channels]
-        stored = played[channel, filled:]
+        source, stored = x[done * channels + channel :: channels], played[channel, filled:]
         for i in range(count):
             stored[i] = source[i]
-    stored, source, handed, waiting = heard[filled:], d[done:], output[done:], ready[first:]
+    stored, targets, handed, waiting = heard[filled:], d[done:], output[done:], ready[first:]
     for i in range(count):
-        stored[i] = source[i]
+        stored[i] = targets[i]
         handed[i] = waiting[i]
     return count
+
+
+@compiled_in_place
+def queue_targets(x: Array, d: Array, queue: Array, late: Array) -> bool:
+    """Pass `d` through `queue` into `late`, unless `x` or `d` holds what it must not."""
+    sound = True
+    for i in range(len(d)):
+        sound &= (abs(x[i]) < np.inf) & (abs(d[i]) != np.inf)
+    if sound:
+        waiting, passed = queue[:, 0], min(len(d), len(queue))
+        _copy(waiting[:passed], late)
+        _copy(d[: len(d) - passed], late[passed:])
+        _copy(waiting[passed:], waiting)
+        _copy(d[len(d) - passed :], waiting[len(queue) - passed :])
+    return sound
+
+
+@part
+def _copy(source: Array, target: Array) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
 
 
 @part
@@ -78,6 +98,15 @@ def interpolate(signal: Array, places: Array, sincs: Array, values: Array) -> No
         values[i] = _between(signal, places[i], sincs) if inside else 0
 
 
+@part
+def _filter_run(near: Array, sinc: Array, values: Array) -> None:
+    for i in range(len(values)):
+        total = np.float32(0)
+        for k in range(_WIDTH // 2):  # short enough to be unrolled, so the outer loop vectorizes
+            total += sinc[k] * near[i + k] + sinc[k + _WIDTH // 2] * near[i + k + _WIDTH // 2]
+        values[i] = total
+
+
 @compiled_in_place
 def read_reference(
     played: Array,
@@ -91,6 +120,8 @@ def read_reference(
 ) -> float:
     """Move `window` on by a block, read from `start` at `pace`. Return the block's energy."""
     block, energy, scale = window.shape[1] // 2, np.float32(0), 1 / unit
+    run = min(block, 16 * max(1, int(_BLUR / 16 / (abs(pace - 1) + 1e-9))))
+    emphasized = work[0]
     for channel in range(len(played)):
         old, new, signal = window[channel, :block], window[channel, block:], played[channel]
         for i in range(block):
@@ -98,17 +129,11 @@ def read_reference(
         first = int(start - pace) - LOOKAHEAD
         now, before = signal[first:], signal[first - 1 :]
         for i in range(min(len(now), block + _WIDTH + block // 256 + 4)):
-            work[i] = (now[i] - emphasis * before[i]) * scale
-        for i in range(0, block, _RUN):
-            # So few samples drift too little to need a phase each, and share the loads.
-            fine = int((start - first + (i + _RUN / 2) * pace - _RUN / 2) * _PHASES + 0.5)
-            near, sinc = work[fine // _PHASES + 1 - LOOKAHEAD :], sincs[fine % _PHASES]
-            run = new[i:]
-            for j in range(_RUN):
-                total = np.float32(0)
-                for k in range(_WIDTH):
-                    total += sinc[k] * near[j + k]
-                run[j] = total
+            emphasized[i] = (now[i] - emphasis * before[i]) * scale
+        for i in range(0, block, run):
+            fine = int((start - first + (i + run / 2) * pace - run / 2) * _PHASES + 0.5)
+            near = emphasized[fine // _PHASES + 1 - LOOKAHEAD :]
+            _filter_run(near, sincs[fine % _PHASES], new[i : i + run])
         for i in range(block):
             energy += new[i] ** 2
     return energy

@@ -10,15 +10,20 @@ import scipy.fft
 from tapwise.core.signals import Array
 
 _FRAME_BLOCKS = 3
+_NEIGHBOURS = (0.25, 0.5, 0.25)
 _FADING = 0.75  # of the echo's power, a block: the room rings on
-_SPREAD = 0.02  # of the echo's mean power at every frequency, as distortion is
-_LEAK_RISE, _LEAK_FALL = 0.01, 0.1  # steps in the log, which settle on a low quantile
-_LEAST_LEAK, _MOST_LEAK = 1e-4, 1.0
-_MARGIN_ALONE, _MARGIN_TALKING = 100.0, 2.0
-_TALK = 20.0  # an error this far above the echo that is expected in it is a near talker
-_TALK_FADING = 0.95
+_SPREAD = 0.02  # of the echo's mean power lies at every frequency, as distortion does
+_LEAK_UP, _LEAK_DOWN = 1.01, 0.97  # so the leak settles where a quarter of errors lie below it
+_LEAST_LEAK = 1e-4
+_MARGIN_ALONE, _MARGIN_TALKING = 500.0, 2.0
 _LEAST_GAIN = 0.03
-_NOISE_RISE = 1.01
+# A near talker is an error that stands this far above the leak and the noise.
+_ABOVE_LEAK, _ABOVE_NOISE = 500.0, 10.0
+_TALK_SHARES = (0.125, 0.375)  # of the error: from no talker to a sure one
+_TALK_FADING = 0.95
+_SPEECH_RANGE = 100.0  # the reference holds speech when it is this far above its quietest
+_HOLD = 0.9  # of its energy, a block, while the echo is on its way
+_LESSONS = 75  # blocks of speech that teach the path
 _TINY = 1e-200
 
 
@@ -37,6 +42,12 @@ class Suppressor:
     leak: Array
     noise: Array
     talking: float = 0.0
+    quietest: float = 0.0
+    """With the next two: the least, greatest and recent energy of a block of the reference."""
+    loudest: float = 0.0
+    recent: float = 0.0
+    lessons: int = 0
+    """For how many blocks the far end has talked."""
 
     @classmethod
     def empty(cls, block: int, overlap: int) -> Self:
@@ -44,6 +55,20 @@ class Suppressor:
         size = _FRAME_BLOCKS * block
         echo, noise = np.zeros((2, size // 2 + 1))
         return cls(np.zeros((2, size)), np.zeros(overlap), echo, np.ones_like(echo), noise)
+
+    def is_unprepared(self, played: Array) -> bool:
+        """Take a block of the reference. Return whether its echo may be still unlearned."""
+        energy = float(np.vdot(played, played))
+        if energy > _SPEECH_RANGE * self.loudest:
+            self.lessons, self.loudest = 0, energy  # what came before was only noise
+        if energy > 0:
+            self.quietest = min(self.quietest or energy, energy)
+        if self.lessons < _LESSONS / 2:
+            self.loudest = max(self.loudest, energy)
+        self.recent = max(_HOLD * self.recent, energy)
+        is_talking = self.recent > _SPEECH_RANGE * self.quietest
+        self.lessons += is_talking
+        return is_talking and self.lessons < _LESSONS
 
     def removed(self, heard: Array, echo: Array, unknown_echo: bool = False) -> Array:
         """Take a block of the microphone and of its echo, and return all that should go.
@@ -63,29 +88,20 @@ class Suppressor:
         return frames[1, -block - overlap : -overlap] + extra[:block]
 
     def _gains(self, error: Array, echo: Array) -> Array:
-        error = np.convolve(error, (0.25, 0.5, 0.25), "same") + _TINY
-        echo = np.convolve(echo, (0.25, 0.5, 0.25), "same") + _SPREAD * echo.mean()
+        error = np.convolve(error, _NEIGHBOURS, "same") + _TINY
+        echo = np.convolve(echo, _NEIGHBOURS, "same") + _SPREAD * echo.mean()
         self.echo = np.maximum(echo, _FADING * self.echo + _TINY)
-        self.noise = np.minimum(
-            _NOISE_RISE * self.noise + 1e-4 * error, 0.8 * self.noise + 0.2 * error
-        )
-        left = self.leak * self.echo
-        steps = np.where(error > left, 1 + _LEAK_RISE, 1 - _LEAK_FALL * (1 - _LEAK_SHARE))
-        self.leak = np.clip(
-            np.where(self.echo > 10 * self.noise, self.leak * steps, self.leak),
-            _LEAST_LEAK,
-            _MOST_LEAK,
-        )
-        unexplained = np.maximum(error - _TALK * left - 10 * self.noise, 0).sum() / error.sum()
-        self.talking = max(
-            float(np.clip(4 * unexplained - _TALK_SHARE, 0, 1)), _TALK_FADING * self.talking
-        )
+        creeping, falling = 1.01 * self.noise + 1e-4 * error, 0.8 * self.noise + 0.2 * error
+        self.noise = np.minimum(creeping, falling)
+        left, background = self.leak * self.echo, _ABOVE_NOISE * self.noise
+        steps = np.where(error > left, _LEAK_UP, _LEAK_DOWN) ** (self.echo > background)
+        self.leak = np.clip(self.leak * steps, _LEAST_LEAK, 1)
+
+        unexplained = np.maximum(error - _ABOVE_LEAK * left - background, 0).sum() / error.sum()
+        talking = float(np.interp(unexplained, _TALK_SHARES, (0, 1)))
+        self.talking = max(talking, _TALK_FADING * self.talking)
         margin = _MARGIN_ALONE * (_MARGIN_TALKING / _MARGIN_ALONE) ** min(1, 2 * self.talking)
         return np.maximum(error / (error + margin * left), _LEAST_GAIN)
-
-
-_LEAK_SHARE = 0.7
-_TALK_SHARE = 0.5
 
 
 @cache

@@ -14,22 +14,26 @@ from tapwise.linear.echo.jumps import best_lag
 from tapwise.linear.echo.layout import LOOKAHEAD, Layout
 from tapwise.linear.frequency.partitions import EVIDENCE, MISFIT, Partitions, transform
 
-TRACKING = (1e-5, 4.8, 0.3)
+TRACKING = (1e-5, 4.8, 0.4)
 """The room filter's wander, pursuit and floor: see ``kalman_block``."""
 
 _REPLAY = 48  # blocks from which a new filter learns before it takes over
 _JUDGED = 12  # blocks on which it must beat the old one
-_BETTER = 0.85
+_BETTER = 0.93
 _HEADROOM = 1e4  # signals may outgrow their units by this much before 32 bits are at risk
 _GAIN_RATE = 0.66
 _MOST_GAIN = 1.5
-_ASTRAY = -0.25  # an error this much like the echo's negative means that the echo has moved
-_JUMP_CHECKS = (2, 4, 8, 16, 32)  # blocks astray
+_ASTRAY = -0.18  # an error this much like the echo's negative means that the echo has moved
+_JUMP_CHECKS = (1, 2, 4, 8, 16)  # blocks astray
+_ENOUGH_TRUST, _MOST_TRUST = 5.0, 100.0
+_EARLY = 1.5
+_LOST = 5
 _JUMP_GAIN = 0.6
 _PROMISING = 0.6
 _SEARCH_EVERY = 4
 _LONGEST_WAIT = 256
-_WORKING = 0.4  # error over target, in energy
+_LONG_MEMORY, _FAILING = 0.995, 0.8
+_WORKING = 0.2  # error over target, in energy
 _SNAPSHOT_EVERY = 8
 
 
@@ -79,6 +83,8 @@ class Tracker:
     """A ring of the last blocks' error energies, in the microphone's own units."""
     blocks: int = 0
     found: bool = False
+    trust: float = 0.0
+    """A running sum of the logs of how much the filter has lowered each block."""
     placed: bool = False
     """Whether the filter has been put at the echo's delay."""
     lead: float = 0.0
@@ -90,6 +96,9 @@ class Tracker:
     match_weight: float = 0.0
     leftover: float = 1.0
     """The running share of the microphone's energy that the filter leaves."""
+    left: float = 0.0
+    heard_sum: float = 0.0
+    """With `left`: the same energies over the last few seconds."""
     astray: int = 0
     lost_at: int = 0
     """The block at which the path stopped fitting; 0 while it fits."""
@@ -127,11 +136,6 @@ class Tracker:
             )[0]
             self.trusted[:] = 0
             known = 1.0
-        held = self.path.partitions
-        note_reference(
-            self.played, self.filled - LOOKAHEAD, layout.emphasis, self.path.played_unit,
-            self.finder.phases, self.blocks, held.samples, held.spectrum,
-        )  # fmt: skip
         old_gain = self.gain
         if known:
             self._supervise(layout, longest_delay)
@@ -151,7 +155,7 @@ class Tracker:
 
     def _read(self, layout: Layout, path: Path, age: int, shift: float) -> float:
         """Give `path` the reference for the block `age` blocks ago, and return its energy."""
-        block, drift = layout.block, self.clock.drift
+        block, drift = layout.block, self.clock.pace
         start = self.filled - LOOKAHEAD - (age + 1) * block - max(shift - age * block * drift, 0.0)
         pace = 1 - drift if shift > 2 * block * MOST_DRIFT else 1.0
         energy = loops.read_reference(
@@ -180,25 +184,32 @@ class Tracker:
         heard, left, match, weight, lag, lag_weight = loops.measure(held.bins)
         self.errors[self.blocks % _REPLAY] = left * self.path.heard_unit**2
         self.leftover += 0.15 * (min(left / (heard + 1e-30), 1.5) - self.leftover)
+        self.left = _LONG_MEMORY * self.left + left
+        self.heard_sum = _LONG_MEMORY * self.heard_sum + heard
         evidence = held.totals.item(EVIDENCE)
         misfit = held.totals.item(MISFIT) / (evidence + 0.01)
 
         self.astray = self.astray + 1 if misfit < _ASTRAY else 0
-        if self.astray == _JUMP_CHECKS[1] and not 0 < self.blocks - self.lost_at < _REPLAY:
+        if self.astray == _LOST and not 0 < self.blocks - self.lost_at < _REPLAY:
             self.lost_at, self.wait = self.blocks - self.astray, _SEARCH_EVERY
             self.finder.products[:] = 0
         moved = self.astray in _JUMP_CHECKS and self._follow_jump(
             layout, longest_delay, 0, self.astray + 1
         )
-        if self.leftover < _WORKING / 2:
-            self.found, self.lost_at = True, 0
-        if not moved and (self.leftover > _WORKING or not self.placed):
-            finder = self.finder
-            correlate(held.bins, finder.phases, self.blocks, finder.heard, finder.products)
+        support = min(max(math.log((heard + 1e-30) / (left + 1e-30)), -1.0), 1.0)
+        self.trust = min(max(self.trust + support, 0.0), _MOST_TRUST)
+        self.found = self.trust > (0 if self.found else _ENOUGH_TRUST)
+        if self.blocks > self.lost_at + (_REPLAY if self.leftover < _WORKING else _LONGEST_WAIT):
+            self.lost_at = 0
+        if not moved and (
+            self.lost_at or not self.placed or self.left >= _FAILING * self.heard_sum
+        ):
+            self._correlate(layout)
             moved = self.blocks >= self.next_search and self._search(layout, longest_delay)
         if moved:
             _, _, match, weight, _, _ = loops.measure(self.path.partitions.bins)
-            self.astray, self.match, self.match_weight = 0, 0.0, 0.0
+            self.astray = 0
+            self.match = self.match_weight = self.left = self.heard_sum = 0.0
         elif self.placed:
             self.clock.correct(lag, lag_weight, layout.rate)
             if self.blocks >= self.next_snapshot and evidence > 0.1 and abs(misfit) < 0.08:
@@ -207,8 +218,26 @@ class Tracker:
 
         self.match += _GAIN_RATE * (match - self.match)
         self.match_weight += _GAIN_RATE * (weight - self.match_weight)
-        believed = self.found or (left < _PROMISING * heard and self.leftover < 0.9)
+        believed = self.found or (left < _PROMISING * heard and self.trust > _EARLY)
         self.gain = believed * min(max(self.match / (self.match_weight + 1e-9), 0.0), _MOST_GAIN)
+
+    def _correlate(self, layout: Layout) -> None:
+        """Show the finder the latest block, and the reference that it has slept through."""
+        finder, path, held = self.finder, self.path, self.path.partitions
+        for age in range(min(self.blocks - finder.newest, len(finder.phases))):
+            stop = self.filled - LOOKAHEAD - age * layout.block
+            row = finder.phases[(self.blocks - age) % len(finder.phases)]
+            note_reference(
+                self.played,
+                stop,
+                layout.emphasis,
+                path.played_unit,
+                row,
+                held.samples,
+                held.spectrum,
+            )
+        finder.newest = self.blocks
+        correlate(held.bins, finder.phases, self.blocks, finder.heard, finder.products)
 
     def _search(self, layout: Layout, longest_delay: int) -> bool:
         """Ask the finder for the delay, and try a filter there. Return whether one took over."""
@@ -229,11 +258,13 @@ class Tracker:
             path, errors, heard = self._learned_afresh(layout, shift, since)
             recent = (self.blocks - np.arange(_JUDGED)[::-1]) % _REPLAY
             rival = np.minimum(self.errors[recent], heard) if self.placed else heard
-            if not _typical_ratio(errors, rival) < _BETTER:
+            if not (ratio := _typical_ratio(errors, rival)) < _BETTER:
                 self.next_search = self.blocks + self.wait
-                self.wait = min(2 * self.wait, _LONGEST_WAIT if self.placed else _JUDGED)
+                self.wait = min(2 * self.wait, _LONGEST_WAIT if self.found else _JUDGED)
                 return False
-            self.path, self.found, self.placed, self.lead = path, True, True, delay - shift
+            self.path, self.placed, self.lead = path, True, delay - shift
+            self.trust = min(self.trust - _JUDGED * math.log(ratio), _MOST_TRUST)
+            self.found = self.found or self.trust > _ENOUGH_TRUST
             self.clock.shift, self.errors[recent], self.trusted[:] = shift, errors, 0
             self.lost_at = 0
         self.finder.products[:] = 0

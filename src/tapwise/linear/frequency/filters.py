@@ -107,7 +107,7 @@ def _add_negative_frequencies(state: _Blocks) -> None:
     state.spectra = whole_spectra(state.spectra, [IMAG])
     partitions.weights = whole_spectra(partitions.weights, [IMAG, TREND_IMAG])
     partitions.bins = whole_spectra(partitions.bins, [])
-    partitions.spectrum = np.zeros(len(partitions.samples), partitions.spectrum.dtype)
+    partitions.spectrum = np.zeros(partitions.samples.shape, partitions.spectrum.dtype)
 
 
 class FDAF(_BlockFilter):

@@ -37,10 +37,11 @@ _MISFIT_RATE = 0.24
 _MISFIT_NOISE = 0.022
 _LEAKAGE = 0.1  # of a bin's power into each neighbour, since blocks have square edges
 _OUTLIER = 0.01  # bounds what a sudden onset in the target can teach
-_CONSTRAINED = 2  # partitions a block, besides the first
+_BATCH = 8  # transforms done at once share the vector registers, at a third of the cost
+_CONSTRAIN_EVERY = 3
 _TINY = np.float32(1e-30)
 _ONE, _HALF = np.float32(1), np.float32(0.5)
-_AXIS = np.zeros(1, np.int64)
+_AXIS = np.array([-1])
 
 
 @dataclass(slots=True)
@@ -54,22 +55,22 @@ class Partitions:
     bins: Array
     totals: Array
     samples: Array
-    """Work space for two blocks."""
+    """Work space for a batch of pairs of blocks."""
     spectrum: Array
-    """Work space for their transform."""
+    """Work space for their transforms."""
 
     @classmethod
     def empty(cls, prior: Array, channels: int, block: int, dtype: np.dtype[Any]) -> Self:
         """Zero weights, for signals of type `dtype`."""
         bins = 2 * block if dtype.kind == "c" else block + 1
-        real = np.finfo(dtype).dtype
+        real, batch = np.finfo(dtype).dtype, min(_BATCH, len(prior))
         return cls(
             np.zeros((len(prior), channels, 5, bins), real),
             prior.astype(real),
             np.zeros((8, bins), real),
             np.zeros(7),
-            np.zeros(2 * block, dtype),
-            np.zeros(bins, np.result_type(dtype, 1j)),
+            np.zeros((batch, 2 * block), dtype),
+            np.zeros((batch, bins), np.result_type(dtype, 1j)),
         )
 
     def empty_spectra(self, blocks: int) -> Array:
@@ -81,12 +82,12 @@ class Partitions:
         """The impulse response, ``(taps, channels)``."""
         spectra = self.weights[:, :, REAL] + 1j * self.weights[:, :, IMAG]
         pieces = np.fft.ifft(spectra) if self.samples.dtype.kind == "c" else np.fft.irfft(spectra)
-        return pieces[..., : len(self.samples) // 2].swapaxes(1, 2).reshape(-1, pieces.shape[1])
+        return pieces[..., : self.samples.shape[1] // 2].swapaxes(1, 2).reshape(-1, pieces.shape[1])
 
     def plant(self, response: Array) -> None:
         """Set the weights from an impulse response, ``(taps, channels)``."""
         count, channels, _, bins = self.weights.shape
-        block = len(self.samples) // 2
+        block = self.samples.shape[1] // 2
         padded = np.pad(response, [(0, count * block - len(response)), (0, 0)])
         pieces = padded.reshape(count, block, channels).swapaxes(1, 2)
         spectra = np.fft.fft(pieces, 2 * block)[..., :bins]
@@ -130,21 +131,25 @@ def _typed_forward(samples, spectrum):  # type: ignore[no-untyped-def]
 @overload(_backward)
 def _typed_backward(spectrum, samples):  # type: ignore[no-untyped-def]
     fft = c2c if isinstance(samples.dtype, types.Complex) else c2r
-    return lambda spectrum, samples: fft(spectrum, samples, _AXIS, False, 1 / len(samples), 1)
+    return lambda spectrum, samples: fft(spectrum, samples, _AXIS, False, 1 / samples.shape[-1], 1)
 
 
 @part
-def _analyse(samples: Array, spectrum: Array, real: Array, imag: Array) -> None:
-    _forward(samples, spectrum)
+def _split(spectrum: Array, real: Array, imag: Array) -> None:
     for k in range(len(spectrum)):
         real[k], imag[k] = spectrum[k].real, spectrum[k].imag
 
 
 @part
-def _synthesize(real: Array, imag: Array, spectrum: Array, samples: Array) -> None:
+def _join(real: Array, imag: Array, spectrum: Array) -> None:
     for k in range(len(spectrum)):
         spectrum[k] = complex(real[k], imag[k])
-    _backward(spectrum, samples)
+
+
+@part
+def _analyse(samples: Array, spectrum: Array, real: Array, imag: Array) -> None:
+    _forward(samples, spectrum)
+    _split(spectrum, real, imag)
 
 
 @compiled_in_place
@@ -152,8 +157,8 @@ def transform(window: Array, spectra: Array, newest: int, spectrum: Array) -> No
     """Put the last two blocks of each reference channel into the ring of spectra."""
     for channel in range(len(window)):
         x = spectra[newest % len(spectra), channel]
-        _analyse(window[channel], spectrum, x[REAL], x[IMAG])
-        for k in range(len(spectrum)):
+        _analyse(window[channel], spectrum[0], x[REAL], x[IMAG])
+        for k in range(x.shape[1]):
             x[POWER, k] = x[REAL, k] ** 2 + x[IMAG, k] ** 2
 
 
@@ -178,7 +183,8 @@ def _predict(spectra: Array, newest: int, weights: Array, bins: Array) -> None:
 def _compare(target: Array, echo: Array, bins: Array, samples: Array, spectrum: Array) -> float:
     """Write the echo and the error's spectrum. Return the share of `target` that is known."""
     block = len(target)
-    _synthesize(bins[ECHO_REAL], bins[ECHO_IMAG], spectrum, samples)
+    _join(bins[ECHO_REAL], bins[ECHO_IMAG], spectrum)
+    _backward(spectrum, samples)
     early, late = samples[:block], samples[block:]
     known = 0
     for i in range(block):
@@ -192,13 +198,28 @@ def _compare(target: Array, echo: Array, bins: Array, samples: Array, spectrum: 
 
 
 @part
-def _constrain(w: Array, taps: int, samples: Array, spectrum: Array) -> None:
-    """Clear a partition's response past `taps`, where it would wrap around."""
-    _synthesize(w[REAL], w[IMAG], spectrum, samples)
-    wrapped = samples[taps:]
-    for i in range(len(wrapped)):
-        wrapped[i] = 0
-    _analyse(samples, spectrum, w[REAL], w[IMAG])
+def _chosen(row: int, turn: int, count: int) -> int:
+    """The partition for a row of a batch: the first, which holds most, then the others in turn."""
+    return 1 + (turn + row - 1) % (count - 1) if row else 0
+
+
+@part
+def _constrain(weights: Array, turn: int, taps: int, samples: Array, spectrum: Array) -> None:
+    """Clear the responses of a batch of partitions past their taps, where they would wrap round."""
+    block = samples.shape[1] // 2
+    for channel in range(weights.shape[1]):
+        for row in range(len(samples)):
+            w = weights[_chosen(row, turn, len(weights)), channel]
+            _join(w[REAL], w[IMAG], spectrum[row])
+        _backward(spectrum, samples)
+        for row in range(len(samples)):
+            wrapped = samples[row, min(block, taps - _chosen(row, turn, len(weights)) * block) :]
+            for i in range(len(wrapped)):
+                wrapped[i] = 0
+        _forward(samples, spectrum)
+        for row in range(len(samples)):
+            w = weights[_chosen(row, turn, len(weights)), channel]
+            _split(spectrum[row], w[REAL], w[IMAG])
 
 
 @compiled_in_place
@@ -217,7 +238,7 @@ def nlms_block(
 ) -> None:
     """Write one block's `echo`, then take a normalized step. V is 1; a NaN `ridge` is automatic."""
     _predict(spectra, newest, weights, bins)
-    if _compare(target, echo, bins, samples, spectrum) == 0:
+    if _compare(target, echo, bins, samples[0], spectrum[0]) == 0:
         return
     power, usual = bins[DOUBT], bins[NOISE]
     level = 0.0
@@ -238,7 +259,8 @@ def nlms_block(
             for k in range(len(real)):
                 w[REAL, k] += x[REAL, k] * real[k] + x[IMAG, k] * imag[k]
                 w[IMAG, k] += x[REAL, k] * imag[k] - x[IMAG, k] * real[k]
-            _constrain(w, min(len(echo), taps - p * len(echo)), samples, spectrum)
+    for turn in range(0, max(1, len(weights) - 1), _BATCH - 1):
+        _constrain(weights, turn, taps, samples, spectrum)
 
 
 @part
@@ -368,13 +390,13 @@ def kalman_block(
     """
     block, real = len(echo), weights.dtype.type
     _predict(spectra, newest, weights, bins)
-    known = _compare(target, echo, bins, samples, spectrum)
+    known = _compare(target, echo, bins, samples[0], spectrum[0])
     if known == 0:
         return known
-    late = samples[block:]
+    late, zero = samples[0, block:], samples[0, 0]
     for i in range(block):
-        late[i] = echo[i] if target[i] == target[i] else samples[0]
-    _analyse(samples, spectrum, bins[ECHO_REAL], bins[ECHO_IMAG])
+        late[i] = echo[i] if target[i] == target[i] else zero
+    _analyse(samples[0], spectrum[0], bins[ECHO_REAL], bins[ECHO_IMAG])
     misfit = _weigh(bins, totals, block, floor)
 
     doubt = real(0)
@@ -387,13 +409,16 @@ def kalman_block(
             for channel in range(weights.shape[1]):
                 x = spectra[(newest - p) % len(spectra), channel]
                 _correct(x, weights[p, channel], bins, real(known / 2), real(wander), real(pursuit))
-        # Constraining the first partition and a few others in turn does as well as all.
-        others = len(weights) - 1
-        for turn in range(min(_CONSTRAINED, others) + 1):
-            p = 1 + (int(totals[_TURN]) + turn) % others if turn else 0
-            for channel in range(weights.shape[1]):
-                _constrain(weights[p, channel], min(block, taps - p * block), samples, spectrum)
-                _blur(weights[p, channel, VARIANCE], bins[_SPARE])
-        totals[_TURN] += _CONSTRAINED
+        # Constraining a batch of partitions now and then does as well as all of them always.
+        batches, waited = divmod(int(totals[_TURN]), _CONSTRAIN_EVERY)
+        totals[_TURN] += 1
+        if waited == 0 or len(weights) == len(samples):
+            turn = batches * (len(samples) - 1)
+            _constrain(weights, turn, taps, samples, spectrum)
+            for row in range(len(samples)):
+                for channel in range(weights.shape[1]):
+                    _blur(
+                        weights[_chosen(row, turn, len(weights)), channel, VARIANCE], bins[_SPARE]
+                    )
     _follow_levels(spectra[newest % len(spectra)], target, weights, prior, totals)
     return known

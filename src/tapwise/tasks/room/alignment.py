@@ -13,9 +13,9 @@ _BAND = 256  # bins, which is 4 kHz
 _FINE = 2 * _BAND * 2  # the transform that turns them into lags
 _REACH = 256  # such lags on either side, which is 16 ms
 # Scores are in fully coherent bins.
-_CREEP_COST, _JUMP_COST = 12.0, 60.0
+_CREEP_COST, _JUMP_COST = 7.0, 50.0
 # Variances a frame, in units of those lags: of the delay, and of its change per frame.
-_DELAY_WANDER, _DRIFT_WANDER = 1e-6, 1e-7
+_DELAY_WANDER, _DRIFT_WANDER = 1e-6, 3e-6
 _LEAST_ERROR = 3e-4
 _ROUNDS = 6
 

@@ -19,8 +19,7 @@ from tapwise.tasks.room.curve import through
 from tapwise.tasks.room.spectra import TINY, power
 
 # The filter's wander, pursuit and floor: see ``kalman_block``.
-SEEKING = (1e-5, 4.8, 0.3)
-_SETTLING = (1e-5, 4.0, 0.3)
+_TRACKING = (3e-5, 4.8, 0.3)
 
 
 class Passes:
@@ -44,7 +43,7 @@ class Passes:
         other.x, other.filter, other._spectra = x, copy.deepcopy(self.filter), self._transformed(x)
         return other
 
-    def run(self, direction: int, tracking: tuple[float, float, float]) -> Array:
+    def run(self, direction: int) -> Array:
         """Learn the blocks forwards (1) or backwards (−1), and return the echo."""
         layout, held = self.layout, self.filter
         held.weights[:, :, TREND_REAL:] = 0
@@ -52,12 +51,12 @@ class Passes:
         echo = np.empty_like(targets)
         for index in range(len(targets))[::direction]:
             newest = index + layout.partitions - 1
-            held.learn(self._spectra, newest, targets[index], echo[index], layout.taps, tracking)
+            held.learn(self._spectra, newest, targets[index], echo[index], layout.taps, _TRACKING)
         return echo.ravel()
 
     def to_and_fro(self) -> list[Array]:
         """The echoes of a pass backwards and a pass forwards."""
-        return [self.run(direction, _SETTLING) for direction in (-1, 1)]
+        return [self.run(direction) for direction in (-1, 1)]
 
     def lengthened(self, layout: Layout, x: Array) -> "Passes":
         """A filter with more partitions, whose first ones are this one's."""

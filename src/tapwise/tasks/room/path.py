@@ -12,16 +12,15 @@ from tapwise.linear.echo.layout import Layout
 from tapwise.tasks.room.alignment import lateness
 from tapwise.tasks.room.curve import terms, through
 from tapwise.tasks.room.mixing import mixed
-from tapwise.tasks.room.passes import SEEKING, Passes
+from tapwise.tasks.room.passes import Passes
 from tapwise.tasks.room.spectra import TINY
 from tapwise.tasks.room.stretches import Stretch
 
 _BLOCK_SECONDS = 0.016
-_LEAD_SECONDS = 0.008
 _TAILS = (0.256, 0.512, 1.024)
 _UNFINISHED = 0.1  # a path is too short if its last quarter lowers the log error by this
 _ALIGNMENTS = 3
-_WORTH_MOVING = 2e-6  # seconds
+_WORTH_MOVING = 2e-7  # seconds
 _WORTH_KEEPING = 0.005  # in log energy
 _WORTH_REPEATING = 0.1
 _CURVE_ROUNDS = 4
@@ -46,7 +45,7 @@ def learn_echo(
     ``x[:, offset + n]`` was played when ``d[n]`` was heard. Both are of about unit size, and NaN
     in `d` is a sample that cannot be believed.
     """
-    layout = Layout.fitting(rate, _BLOCK_SECONDS * rate, _TAILS[0], lead=_LEAD_SECONDS)
+    layout = Layout.fitting(rate, _BLOCK_SECONDS * rate, _TAILS[0])
     count = -(-len(d) // layout.block) * layout.block
     heard = _emphasized(np.pad(d, (0, count - len(d)), constant_values=np.nan), layout)
     target = np.full_like(heard, np.nan)
@@ -61,7 +60,7 @@ def learn_echo(
         return _emphasized(values, layout)
 
     passes = Passes(layout, reference(x, shifts), target)
-    passes.run(1, SEEKING)
+    passes.run(1)
     for _ in range(_ALIGNMENTS):
         late = lateness(target, passes.through(passes.filter.response()), rate)
         if np.std(late) < _WORTH_MOVING * rate:
@@ -83,7 +82,7 @@ def learn_echo(
     for tail in _TAILS[1:]:
         if not _is_cut_short(passes):
             break
-        layout = Layout.fitting(rate, _BLOCK_SECONDS * rate, tail, lead=_LEAD_SECONDS)
+        layout = Layout.fitting(rate, _BLOCK_SECONDS * rate, tail)
         passes = passes.lengthened(layout, reference(played, shifts))
         passes.to_and_fro()
         echoes = passes.to_and_fro()

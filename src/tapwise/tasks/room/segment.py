@@ -7,6 +7,7 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.linear.echo import loops
 from tapwise.tasks.lags import reached
+from tapwise.tasks.room import GAP_SECONDS
 from tapwise.tasks.room.path import Echo, learn_echo
 from tapwise.tasks.room.stretches import find_stretches
 
@@ -96,8 +97,8 @@ def _recordable(estimate: Array, d: Array, doubtful: Array) -> Array:
 
 def _spoiled(gaps: Array, offset: int, delays: Array, rate: float) -> Array:
     """The samples that a gap in the reference reaches through the strong part of the path."""
-    places = offset + np.arange(len(delays)) - np.round(delays - 0.01 * rate).astype(int)
-    reach = round(_STEP_SECONDS * rate)
+    places = offset + np.arange(len(delays)) - np.round(delays - GAP_SECONDS[0] * rate).astype(int)
+    reach = round(GAP_SECONDS[1] * rate)
     return reached(np.pad(gaps, (reach - 1, 0)), reach).take(places, mode="clip")
 
 

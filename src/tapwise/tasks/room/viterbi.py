@@ -1,5 +1,7 @@
 """The likeliest course of a delay that mostly stays, sometimes creeps and rarely jumps."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tapwise.core.signals import Array
@@ -8,7 +10,7 @@ from tapwise.core.signals import Array
 def best_route(scores: Array, creep_cost: float, jump_cost: float) -> Array:
     """One column for each row of `scores`, with the highest total less the costs of moving."""
     totals = scores.astype(np.float64)
-    for before, now in zip(totals, totals[1:], strict=False):
+    for before, now in pairwise(totals):
         arrival = np.maximum(before, before.max() - jump_cost)
         np.maximum(arrival[1:], before[:-1] - creep_cost, out=arrival[1:])
         np.maximum(arrival[:-1], before[1:] - creep_cost, out=arrival[:-1])

@@ -1,0 +1,141 @@
+import runpy
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+
+import tapwise as tw
+from tapwise.synthetic import rooms
+from tapwise.synthetic.noises import white
+
+RATE = 16_000
+SPEAKER = rooms.talker(10, RATE, 0)
+TIME = np.arange(len(SPEAKER))
+PATH = rooms.room_path(RATE, 1)
+NOISE = 3e-4 * white(len(SPEAKER), 2)
+LAST = slice(8 * RATE, None)
+
+
+def cleaned(speaker, mic, rate=RATE, **settings):
+    f = tw.EchoCanceller(rate, **settings)
+    more = [(0, f.latency), (0, 0)]
+    run = f.adapt(np.pad(speaker, more[: speaker.ndim]), np.pad(mic, more[:1]))
+    return f, run.error[f.latency :]
+
+
+def decibels(signal, other):
+    return 10 * np.log10(np.sum(signal**2) / (np.sum(other**2) + 1e-30))
+
+
+@pytest.mark.parametrize("rate", [8000, 11_025, 16_000, 22_050, 44_100, 48_000, 96_000])
+@pytest.mark.parametrize("suppress", [False, True])
+def test_latency_is_16_ms_at_most(rate, suppress):
+    assert tw.EchoCanceller(rate, suppress=suppress).latency <= 0.016 * rate
+
+
+@pytest.mark.parametrize(("delay", "ppm"), [(0, 0), (900, 150), (25_000, -300)])
+def test_finds_delay_and_drift(delay, ppm):
+    delays = delay + 1e-6 * ppm * TIME
+    mic = rooms.echo(SPEAKER, PATH, delays) + NOISE
+    f, clean = cleaned(SPEAKER, mic)
+    assert decibels(mic[LAST], clean[LAST]) > 22
+    assert f.delay == pytest.approx(delays[-1], abs=1)
+    assert f.drift_ppm == pytest.approx(ppm, abs=10)
+
+
+@pytest.mark.parametrize("rate", [8000, 44_100])
+def test_other_rates(rate):
+    speaker = rooms.talker(6, rate, 3)
+    mic = rooms.echo(speaker, rooms.room_path(rate, 4), rate // 10)
+    f, clean = cleaned(speaker, mic, rate)
+    assert f.delay == rate // 10 and decibels(mic[-rate:], clean[-rate:]) > 20
+
+
+@pytest.mark.parametrize("after", [(1, 1603), (1, 1760), (1, 9000), (5, 1600), (5, 200), (5, 7000)])
+def test_recovers_from_a_jump_in_three_seconds(after):
+    later = rooms.echo(SPEAKER, rooms.room_path(RATE, after[0]), after[1])
+    mic = np.where(5 * RATE > TIME, rooms.echo(SPEAKER, PATH, 1600), later) + NOISE
+    f, clean = cleaned(SPEAKER, mic)
+    third = slice(7 * RATE, 8 * RATE)
+    assert f.delay == after[1] and decibels(mic[third], clean[third]) > 15
+
+
+@pytest.mark.parametrize("suppress", [False, True])
+def test_keeps_the_near_talker(suppress):
+    near = rooms.talker(10, RATE, 7) * (TIME > 5 * RATE)
+    _, clean = cleaned(SPEAKER, rooms.echo(SPEAKER, PATH, 700) + NOISE + near, suppress=suppress)
+    assert decibels(near[LAST], (clean - near)[LAST]) > (12 if suppress else 17)
+
+
+def test_suppressor_takes_out_what_distortion_leaves():
+    mic = rooms.echo(rooms.overdriven(SPEAKER), PATH, 700) + NOISE
+    assert decibels(cleaned(SPEAKER, mic)[1], cleaned(SPEAKER, mic, suppress=True)[1]) > 8
+
+
+@pytest.mark.parametrize("speaker", [SPEAKER, np.zeros(len(TIME))], ids=["unrelated", "silent"])
+def test_leaves_speech_alone_without_an_echo(speaker):
+    near = rooms.talker(10, RATE, 8)
+    f, clean = cleaned(speaker, near)
+    assert not f.found and decibels(near, clean - near) > 25
+
+
+def test_a_gated_microphone_stays_silent_and_teaches_nothing():
+    is_open = (TIME > 2 * RATE) & ((TIME < 6 * RATE) | (TIME >= 8 * RATE))
+    mic = (rooms.echo(SPEAKER, PATH, 700) + NOISE) * is_open
+    _, clean = cleaned(SPEAKER, mic)
+    assert not clean[6 * RATE + 2 : 8 * RATE - 2].any()
+    assert decibels(mic[LAST], clean[LAST]) > 22
+
+
+def test_a_clipped_microphone():
+    mic = np.clip(rooms.echo(SPEAKER, PATH, 700) + NOISE, -0.1, 0.12)
+    assert decibels(mic[LAST], cleaned(SPEAKER, mic)[1][LAST]) > 22
+
+
+def test_two_loudspeakers():
+    other = rooms.talker(10, RATE, 9)
+    mic = rooms.echo(SPEAKER, PATH, 700) + rooms.echo(other, rooms.room_path(RATE, 5), 730)
+    assert decibels(mic[LAST], cleaned(np.c_[SPEAKER, other], mic)[1][LAST]) > 18
+
+
+def test_frames_and_saving_change_nothing_across_a_jump(tmp_path):
+    mic = rooms.echo(SPEAKER, PATH, np.where(TIME < 5 * RATE, 700, 3000) + 1e-4 * TIME) + NOISE
+    f, errors = tw.EchoCanceller(RATE), []
+    for index, frame in enumerate(np.array_split(TIME, 997)):
+        errors.append(f.adapt(SPEAKER[frame], mic[frame]).error)
+        if index == 500:
+            f.save(tmp_path / "call.npz")
+            f = tw.load(tmp_path / "call.npz")
+    expected = tw.EchoCanceller(RATE).adapt(SPEAKER, mic).error
+    np.testing.assert_array_equal(np.concatenate(errors), expected)
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="AutoFilter"):
+        tw.EchoCanceller(250)
+    with pytest.raises(ValueError, match="seconds"):
+        tw.EchoCanceller(RATE, tail=4096)
+    with pytest.raises(ValueError, match="real"):
+        tw.EchoCanceller(RATE).adapt([1j], [1.0])
+
+
+def test_the_example_on_a_simulated_sound_card(tmp_path, monkeypatch):
+    mic = rooms.echo(SPEAKER, PATH, 1500).astype(np.float32)
+
+    def stream(rate, *, channels, dtype, callback, finished_callback):
+        with suppress(StopIteration):
+            for frame in np.resize(mic, (len(mic) // 441 + 1, 441, 1)):
+                callback(frame, np.empty_like(frame), len(frame), None, None)
+        finished_callback()
+        return nullcontext()
+
+    card = SimpleNamespace(Stream=stream, CallbackStop=StopIteration)
+    monkeypatch.setitem(sys.modules, "sounddevice", card)
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "in.wav"), str(tmp_path / "out.wav")])
+    soundfile.write(tmp_path / "in.wav", SPEAKER, RATE)
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/live_echo.py"), run_name="__main__")
+    assert decibels(mic[LAST], soundfile.read(tmp_path / "out.wav")[0][LAST]) > 22

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import tapwise as tw
+from tapwise.synthetic.channels import decaying_path, through_paths
+from tapwise.synthetic.noises import coloured, white
+
+
+def misalignment_db(weights, path):
+    return 20 * np.log10(np.linalg.norm(weights - path) / np.linalg.norm(path))
+
+
+@pytest.mark.parametrize("kind", [tw.FDAF, tw.FrequencyKalman])
+@pytest.mark.parametrize(("taps", "block"), [(700, None), (1000, 48), (100, 128)])
+def test_finds_a_planted_path_from_coloured_input(kind, taps, block):
+    path, x = decaying_path(taps, 0), coloured(80_000, 1, pole=0.8)
+    f = kind(taps, block=block)
+    f.adapt(x, lfilter(path, 1, x) + 1e-3 * white(len(x), 2))
+    assert f.weights.shape == (taps,)
+    assert misalignment_db(f.weights, path) < -35
+
+
+def test_fdaf_with_a_large_ridge_is_block_lms():
+    taps, block, ridge, step = 40, 16, 1e9, 1e6
+    x, d = white(160, 0), white(160, 1)
+    regressors = np.column_stack([np.r_[np.zeros(k), x[: len(x) - k]] for k in range(taps)])
+    weights = np.zeros(taps)
+    for rows, targets in zip(np.split(regressors, 10), np.split(d, 10), strict=True):
+        weights += step / ridge * rows.T @ (targets - rows @ weights)
+    f = tw.FDAF(taps, block=block, ridge=ridge, step=step)
+    f.adapt(x, d)
+    np.testing.assert_allclose(f.weights, weights, atol=1e-7)
+
+
+def test_kalman_holds_its_path_through_a_loud_burst():
+    path, x = decaying_path(512, 0), white(50_000, 1)
+    noise = white(len(x), 2) * np.where(np.arange(len(x)) < 40_000, 0.01, 3.0)
+    kalman, fdaf = tw.FrequencyKalman(512), tw.FDAF(512)
+    for f in (kalman, fdaf):
+        f.adapt(x, lfilter(path, 1, x) + noise)
+    assert misalignment_db(kalman.weights, path) < -25 < misalignment_db(fdaf.weights, path)
+
+
+def test_kalman_follows_a_new_path():
+    paths, x = [decaying_path(512, seed) for seed in (0, 1)], white(80_000, 2)
+    f = tw.FrequencyKalman(512)
+    f.adapt(x, through_paths(x, paths) + 0.01 * white(len(x), 3))
+    assert misalignment_db(f.weights, paths[1]) < -25
+
+
+def test_kalman_learns_after_a_silent_target():
+    path, x = decaying_path(512, 0), white(80_000, 1)
+    f = tw.FrequencyKalman(512)
+    f.adapt(x, lfilter(path, 1, x) * (np.arange(len(x)) > 40_000))
+    assert misalignment_db(f.weights, path) < -25

@@ -1,0 +1,170 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+import tapwise as tw
+from tapwise.jobs import cancel as job
+from tapwise.synthetic import rooms
+from tapwise.synthetic.noises import white
+from tapwise.tasks.cancellation import Resampled
+from tapwise.tasks.room import recording
+
+RATE = 16_000
+SPEAKER = rooms.talker(10, RATE, 0)
+TIME = np.arange(len(SPEAKER))
+PATH = rooms.room_path(RATE, 1)
+NOISE = 3e-4 * white(len(SPEAKER), 2)
+MIC = rooms.echo(SPEAKER, PATH, 800) + NOISE
+
+
+def decibels(signal, other):
+    return 10 * np.log10(np.nansum(signal**2) / (np.nansum(other**2) + 1e-30))
+
+
+@pytest.mark.parametrize(("delay", "ppm"), [(0, 0), (-20_000, 200), (40_000, -900)])
+def test_finds_delay_and_drift(delay, ppm):
+    delays = delay + 1e-6 * ppm * TIME
+    result = tw.cancel(rooms.echo(SPEAKER, PATH, delays) + NOISE, reference=SPEAKER)
+    assert result.reduction_db > 25
+    assert result.drift_ppm == pytest.approx(ppm, abs=10)
+    assert np.median(abs(result.delays - delays)) < 1
+
+
+@pytest.mark.parametrize(
+    "delays",
+    [
+        500 + 3 * (TIME // 25_000),
+        500 + 4 * np.sin(TIME / 30_000),
+        np.where(TIME < 70_000, 500, 660),
+        np.where(TIME < 70_000, 9000, 500),
+    ],
+    ids=["steps", "wander", "small jump", "large jump"],
+)
+def test_follows_an_uneven_delay(delays):
+    result = tw.cancel(rooms.echo(SPEAKER, PATH, delays) + NOISE, reference=SPEAKER, rate=RATE)
+    assert result.reduction_db > 20
+    assert np.median(abs(result.delays - delays)) < 1
+
+
+def test_follows_a_new_path():
+    mic = np.where(TIME < 70_000, MIC, rooms.echo(SPEAKER, rooms.room_path(RATE, 5), 820))
+    assert tw.cancel(mic, reference=SPEAKER, rate=RATE).reduction_db > 17
+
+
+def test_the_start_is_clean_and_the_model_applies():
+    result = tw.cancel(MIC + 0.3, reference=SPEAKER - 0.1, rate=RATE)
+    assert decibels(MIC[:RATE], result.clean[:RATE] - 0.3) > 28
+    assert decibels(MIC, MIC - result.model.apply(SPEAKER - 0.1)) > 22
+
+
+def test_lengthens_the_path_for_a_hall():
+    mic = rooms.echo(SPEAKER, rooms.room_path(RATE, 1, reverberation=1.2), 800) + NOISE
+    assert tw.cancel(mic, reference=SPEAKER, rate=RATE).reduction_db > 24
+
+
+def test_keeps_a_near_talker_who_never_stops():
+    near = rooms.talker(10, RATE, 7)
+    clean = tw.cancel(MIC + near, reference=SPEAKER, rate=RATE).clean
+    assert decibels(near, clean - near) > 15
+
+
+@pytest.mark.parametrize("speaker", [SPEAKER, np.zeros(100)], ids=["unrelated", "silent"])
+def test_finds_nothing_without_an_echo(speaker):
+    near = rooms.talker(5, RATE, 8)
+    result = tw.cancel(near, reference=speaker, rate=RATE)
+    assert not result.found and np.array_equal(result.clean, near)
+
+
+@pytest.mark.parametrize(
+    "mic", [np.clip(MIC, -0.08, 0.1), MIC * (TIME // 20_000 % 2)], ids=["clipped", "gated"]
+)
+def test_spoiled_microphones(mic):
+    assert tw.cancel(mic, reference=SPEAKER, rate=RATE).reduction_db > 25
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_distortion(causal):
+    mic = rooms.echo(rooms.overdriven(SPEAKER, 4), PATH, 800) + NOISE
+    linear, curved = (
+        tw.cancel(mic, reference=SPEAKER, rate=RATE, causal=causal, nonlinear=nonlinear).clean
+        for nonlinear in (False, True)
+    )
+    assert decibels(linear[-3 * RATE :], curved[-3 * RATE :]) > 5
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_gaps_channels_and_precision(causal):
+    other = rooms.talker(10, RATE, 9)
+    both = MIC + rooms.echo(other, rooms.room_path(RATE, 5), 790)
+    mics, speakers = np.c_[both, NOISE].astype("f"), np.c_[SPEAKER, other].astype("f")
+    mics[30_000:30_100], speakers[60_000:60_010] = np.nan, np.nan
+    result = tw.cancel(mics, reference=speakers, rate=RATE, causal=causal)
+    gaps = np.isnan(result.clean[:, 0])
+    assert result.clean.dtype == np.float32 and result.found.tolist() == [True, False]
+    assert gaps[30_000:30_100].all() and gaps[60_800] and gaps.sum() < 5000
+    assert decibels(both[-RATE:], result.clean[-RATE:, 0]) > 18
+
+
+def test_causal_is_the_live_canceller():
+    result, f = tw.cancel(MIC, reference=SPEAKER, rate=RATE, causal=True), tw.EchoCanceller(RATE)
+    expected = f.adapt(SPEAKER, MIC).error[f.latency :]
+    np.testing.assert_allclose(result.clean[: -f.latency], expected, atol=1e-12)
+    assert result.delay == 800
+
+
+def test_suppress():
+    mic = rooms.echo(rooms.overdriven(SPEAKER), PATH, 800) + NOISE
+    plain, suppressed = (tw.cancel(mic, reference=SPEAKER, rate=RATE, suppress=s) for s in (0, 1))
+    assert suppressed.reduction_db > plain.reduction_db + 8
+    with pytest.raises(ValueError, match="rate"):
+        tw.cancel(mic, reference=SPEAKER, suppress=True)
+
+
+def test_a_short_path_stays_with_its_own_engine():
+    near = rooms.talker(10, RATE, 7)
+    clean = tw.cancel(rooms.echo(SPEAKER, PATH[:64], 30) + near, reference=SPEAKER, rate=RATE).clean
+    assert decibels(near, clean - near) > 35
+
+
+@pytest.mark.parametrize("rates", [(44_100, 16_000), (8000, 48_000)])
+def test_slices_of_a_resampled_reference_match_the_whole(rates):
+    whole, lazy = soxr.resample(SPEAKER, *rates, "VHQ"), Resampled(SPEAKER, *rates)
+    np.testing.assert_allclose(lazy[12_345:40_000], whole[12_345:40_000], atol=1e-5)
+    assert len(lazy) == len(whole) == len(lazy[:])
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_long_file_goes_in_parts_with_no_seams(tmp_path, monkeypatch, causal):
+    monkeypatch.setattr(job, "_HELD_WHOLE", RATE)
+    monkeypatch.setattr(recording, "_SEGMENT_SECONDS", 4.0)
+    mic, speaker, out = (tmp_path / f"{name}.wav" for name in ("mic", "speaker", "out"))
+    soundfile.write(mic, MIC, RATE)
+    soundfile.write(speaker, soxr.resample(SPEAKER, RATE, 22_050), 22_050)
+    shares = []
+    job.cancel_files(
+        mic,
+        reference=speaker,
+        causal=causal,
+        output=out,
+        report=tmp_path / "report.html",
+        progress=lambda stage, share: shares.append(share),
+    )
+    clean = soundfile.read(out)[0]
+    assert len(clean) == len(MIC) and len({*shares}) > 3 and 1 in shares
+    held = tw.cancel(MIC, reference=SPEAKER, rate=RATE, causal=causal).clean
+    loudest = [each[3 * RATE :].reshape(-1, 800).std(axis=1).max() for each in (clean, held)]
+    assert loudest[0] < 1.5 * loudest[1] and loudest[0] < MIC.std() * (0.5 if causal else 0.1)
+
+
+def test_a_small_job_does_not_import_the_room_engine():
+    code = """
+import sys, numpy as np, tapwise as tw
+x = np.random.default_rng(0).standard_normal(30_000)
+assert tw.cancel(np.roll(x, 5) + 0.1 * x[::-1], reference=x, rate=16_000).found
+assert not [name for name in sys.modules if ".room" in name or ".echo" in name]
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
