@@ -1,7 +1,6 @@
 """Jobs from a table: a row for each job, and a column for each option."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -14,7 +13,7 @@ from tapwise.files.formats import is_recording
 from tapwise.files.selection import name_key
 from tapwise.files.text_layout import split
 from tapwise.files.text_numbers import is_gap, parse_number
-from tapwise.files.text_reading import decoded
+from tapwise.files.text_reading import read_lines
 
 _DELIMITERS = ",;\t| "
 _TITLE_LINES = 50
@@ -69,17 +68,13 @@ def is_table(path: Path, task: Task) -> bool:
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
         return False
     try:
-        lines = _lines(path)
+        lines = read_lines(path)[0]
         start, delimiter, names = _header(path, lines, [task])
         column = next(n for n, name in enumerate(names) if name in _file_names([task]))
         rows = islice(_split(path, lines, start + 1, delimiter), _TITLE_LINES)
         return any(is_recording(Path(cells[column])) for _, cells in rows if cells[column:])
     except ValueError:
         return False
-
-
-def _lines(path: Path) -> list[str]:
-    return io.StringIO(decoded(path)[0], newline=None).readlines()
 
 
 def _known_names(tasks: list[Task]) -> set[str]:
@@ -100,7 +95,7 @@ def _columns(task: Task) -> dict[str, Option]:
 
 def _rows(path: Path, tasks: list[Task]) -> Iterator[tuple[str, dict[str, str]]]:
     """The place of each row, and its filled cells by column."""
-    lines, known = _lines(path), _known_names(tasks)
+    lines, known = read_lines(path)[0], _known_names(tasks)
     start, delimiter, names = _header(path, lines, tasks)
     _check_names(f"{path}, line {start + 1}", names, known, tasks)
     for place, cells in _split(path, lines, start + 1, delimiter):

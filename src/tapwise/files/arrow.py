@@ -8,7 +8,12 @@ import pyarrow.compute as pc
 
 from tapwise.files.recording import Array
 
-_TIME_OF_DAY = r"^\s*(?:[\d./-]+[ T])?(?P<h>\d{1,2}):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)\s*$"
+# Minutes and seconds alone have a fraction, and hours and minutes alone follow a date.
+_TIME_OF_DAY = (
+    r"^(?:(?P<date>.+)[ T])?(?P<first>\d+):(?P<second>\d\d(?:\.\d+)?)"
+    r"(?::(?P<third>\d\d(?:\.\d+)?))? ?(?P<half>[AaPp][Mm])?$"
+)
+_PADDING = " '[]"
 
 
 def seconds_of(cells: pa.ChunkedArray) -> Array | None:
@@ -16,10 +21,9 @@ def seconds_of(cells: pa.ChunkedArray) -> Array | None:
     if pa.types.is_temporal(cells.type) and not pa.types.is_time(cells.type):
         stamps = cells.to_numpy()
         return (stamps - stamps[0]) / np.timedelta64(1, "s")
-    first = str(cells[0]).strip()
-    if not re.match(r"\d+[-:./]\d+[-:./]\d", first):
+    if not re.match(r"\d+[-:./]\d+[-:./]\d|\d.*\d:\d\d|\d:\d\d", str(cells[0]).strip(_PADDING)):
         return None
-    text = pc.replace_substring(pc.utf8_trim_whitespace(pc.cast(cells, "string")), ",", ".")
+    text = pc.replace_substring(pc.utf8_trim(pc.cast(cells, "string"), _PADDING), ",", ".")
     for zone in (None, "UTC"):
         try:
             return seconds_of(pc.cast(text, pa.timestamp("ns", zone)))
@@ -27,7 +31,19 @@ def seconds_of(cells: pa.ChunkedArray) -> Array | None:
             pass
     # The order of day and month is unknown, but the time of day is enough for a rate.
     parts = pc.extract_regex(text, _TIME_OF_DAY)
-    if parts.null_count:
+    is_known = parts.is_valid().to_numpy()
+    if is_known.mean() < 0.5:
         return None
-    hours, minutes, seconds = (pc.cast(part, "float64").to_numpy() for part in parts.flatten())
-    return np.unwrap(3600 * hours + 60 * minutes + seconds, period=86_400)
+    date, *fields, half = parts.drop_null().flatten()
+    first, second, third = (pc.cast(pc.utf8_lpad(f, 1, "0"), "float64").to_numpy() for f in fields)
+    if half[0].as_py():
+        first = first % 12 + 12 * pc.equal(pc.utf8_lower(half), "pm").to_numpy()
+    if any(part[0].as_py() for part in (date, fields[2], half)):
+        known = np.unwrap(3600 * first + 60 * second + third, period=86_400)
+    elif "." in fields[1][0].as_py():
+        known = np.unwrap(60 * first + second, period=3600)
+    else:
+        return None
+    seconds = np.full(len(cells), np.nan)
+    seconds[is_known] = known
+    return seconds

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import edfio
@@ -10,29 +11,46 @@ import numpy as np
 
 from tapwise.files.outputs import Outputs
 from tapwise.files.recording import Array, Edit, Recording
+from tapwise.files.selection import name_key
 
 _LONGEST_FIELD = 8  # characters of a number in the header
 _LONGEST_LABEL = 16
 
 
 class EdfRecording(Recording):
-    """The signals at the file's commonest rate, in physical units. Others are only kept."""
+    """The signals at one rate, in physical units. By default it is the rate of most samples."""
 
     def __init__(self, path: Path) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("error", UserWarning)  # how the library reports truncation
+            warnings.filterwarnings("ignore", ".* -1 data records")  # a length never filled in
             self.edf = edfio.read_edf(path, lazy_load_data=False, header_encoding="latin-1")
-        rates = Counter(signal.sampling_frequency for signal in self.edf.signals)
-        rate = max(rates, key=lambda rate: (rates[rate], rate))
+        samples: Counter[float] = Counter()
+        for signal in self.edf.signals:
+            samples[signal.sampling_frequency] += len(signal.digital)
+        self._take(path, max(samples, key=samples.__getitem__))
+
+    def focus(self, names: Sequence[str]) -> None:
+        rates = {name_key(signal.label): signal.sampling_frequency for signal in self.edf.signals}
+        if named := [rates[key] for key in map(name_key, names) if key in rates]:
+            if min(named) != max(named):
+                raise ValueError(
+                    f"{self.path} has {', '.join(names)} at different rates; pick signals of one"
+                )
+            self._take(self.path, named[0])
+
+    def _take(self, path: Path, rate: float) -> None:
         self.homes = [n for n, s in enumerate(self.edf.signals) if s.sampling_frequency == rate]
         signals = [self.edf.signals[n] for n in self.homes]
         super().__init__(path, [signal.label for signal in signals], len(signals[0].digital))
         self.rate = rate
         if others := [s.label for s in self.edf.signals if s.sampling_frequency != rate]:
             self.notes.append(
-                f"Not at {rate:g} Hz, so not usable and kept only in an .edf output: "
+                f"Not at {rate:g} Hz, so left alone and kept only in an .edf output: "
                 f"{', '.join(others)}."
             )
+        if self.edf.reserved == "EDF+D" and not self.edf.is_continuous:
+            self.notes.append(f"{path} has pauses, but its samples are taken as evenly spaced.")
 
     def column(self, index: int) -> Array:
         if index not in self.arrays:

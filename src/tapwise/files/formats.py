@@ -25,15 +25,21 @@ _SUFFIXES = {
 _EXTRAS = {"edfio": "edf", "sigmf": "sigmf", "h5py": "hdf5"}
 
 
-def read_recording(path: Path) -> Recording:
-    """Open a file of any known format. Whatever is wrong with it raises ``ValueError``."""
+def read_recording(path: Path, *wanted: Wanted) -> Recording:
+    """Open a file of any known format. Whatever is wrong with it raises ``ValueError``.
+
+    Where its signals differ in rate or length, those that are `wanted` decide which are columns.
+    """
     if not path.is_file():
         problem = "is not a file" if path.exists() else "does not exist"
         raise ValueError(f"{path} {problem}; check the name")
     if not path.stat().st_size:
         raise ValueError(f"{path} is empty; export or record it again")
     try:
-        return format_of(path).read(path)
+        recording = format_of(path).read(path)
+        texts = (text for w in wanted for text in ([w] if isinstance(w, str) else w or ()))
+        recording.focus([name for text in texts for name in text.split(",")])
+        return recording
     except ModuleNotFoundError as missing:
         raise _missing_extra(path, missing) from None
     except (MemoryError, PermissionError):
@@ -55,7 +61,7 @@ def read_signals(
     `columns` holds names, or numbers from 1, as in ``"thor1,thor2"`` or ``["2"]``; by default,
     every signal. The shape is ``(n,)`` for one signal and ``(n, signals)`` for more.
     """
-    recording = read_recording(Path(path))
+    recording = read_recording(Path(path), columns)
     return pick(recording, columns)[:], recording.rate
 
 

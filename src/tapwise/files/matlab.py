@@ -1,8 +1,8 @@
-"""MATLAB files. The longest numeric variables are the signals, and the rest are kept."""
+"""MATLAB files. Numeric variables of one length are the signals, and the rest are kept."""
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,8 +12,10 @@ import scipy.io
 from tapwise.files.clock import find_clocks
 from tapwise.files.outputs import Outputs
 from tapwise.files.recording import Array, Edit, Recording, check_size
+from tapwise.files.selection import name_key
 
 _RATE_NAME = re.compile(r"(.*\.)?(fs|sr|s?rate|sampl(e|ing)_?(rate|freq(uency)?))", re.IGNORECASE)
+_STEP_NAME = re.compile(r"(.*\.)?(Ts|dt|[sS]ampl(e|ing)_?([tT]ime|[iI]nterval|[pP]eriod))")
 _CLASSES = {"double": np.float64, "single": np.float32, "logical": bool}
 _HDF5_VERSION = 2
 _LONGEST_NAME = 63
@@ -27,12 +29,28 @@ class MatlabRecording(Recording):
             is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == _HDF5_VERSION
             loaded, lost = _load_hdf5(path) if is_hdf5 else (_load(file), [])
         self.variables = {name: v for name, v in loaded.items() if not name.startswith("__")}
-        matrices = {name: holder[key] for name, holder, key in _matrices(self.variables)}
-        length = max((max(matrix.shape) for matrix in matrices.values()), default=0)
+        self._lost = lost
+        self._matrices = {name: holder[key] for name, holder, key in _matrices(self.variables)}
+        length = max((max(matrix.shape) for matrix in self._matrices.values()), default=0)
         if length < 2:
             raise ValueError(
                 f"{path} holds no numeric vector or matrix; convert tables with table2array"
             )
+        self._take(path, length)
+
+    def focus(self, names: Sequence[str]) -> None:
+        lengths = {name_key(name): max(matrix.shape) for name, matrix in self._matrices.items()}
+        keys = [re.sub(r"_\d+$", "", k) if k not in lengths else k for k in map(name_key, names)]
+        named = {lengths[key] for key in keys if lengths.get(key, 0) > 1}
+        if len(named) > 1:
+            raise ValueError(
+                f"{self.path} has {', '.join(names)} in different lengths; cut them to one"
+            )
+        if named - {self.length}:
+            self._take(self.path, named.pop())
+
+    def _take(self, path: Path, length: int) -> None:
+        matrices, lost = self._matrices, self._lost
         signals = {name: _upright(m) for name, m in matrices.items() if max(m.shape) == length}
         check_size(path, length, sum(matrix.shape[1] for matrix in signals.values()))
         self.homes = [(name, n) for name, m in signals.items() for n in range(m.shape[1])]
@@ -41,9 +59,11 @@ class MatlabRecording(Recording):
         ]
         super().__init__(path, names, length)
         self.arrays = {index: signals[name][:, n] for index, (name, n) in enumerate(self.homes)}
-        for name, matrix in matrices.items():
-            if matrix.size == 1 and _RATE_NAME.fullmatch(name) and 0 < matrix.real.item() < np.inf:
-                self.rate = float(matrix.real.item())
+        scalars = {name: float(m.real.item()) for name, m in matrices.items() if m.size == 1}
+        scalars = {name: value for name, value in scalars.items() if 0 < value < np.inf}
+        rates = [value for name, value in scalars.items() if _RATE_NAME.fullmatch(name)]
+        steps = [value for name, value in scalars.items() if _STEP_NAME.fullmatch(name)]
+        self.rate = rates[0] if rates else float(f"{1 / steps[0]:.12g}") if steps else None
         if lost:
             self.notes.append(f"Only numbers are read from {path}, so not {', '.join(lost)}.")
         find_clocks(self)
@@ -73,11 +93,12 @@ def _matrices(variables: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]
             continue
         elif value.dtype.names and value.size == 1:
             yield from _matrices(value.flat[0], f"{prefix}{key}.")
-        elif value.dtype.kind in "iufc" and value.ndim == 2 and value.size:
+        elif value.dtype.kind in "iufc" and value.squeeze().ndim <= 2 and value.size:
             yield prefix + key, variables, key
 
 
 def _upright(matrix: Array) -> Array:
+    matrix = np.atleast_2d(matrix.squeeze())  # Simulink logs a vector as (channels, 1, samples)
     return matrix.T if matrix.shape[0] < matrix.shape[1] else matrix
 
 

@@ -27,13 +27,18 @@ class ArrayRecording(Recording):
         self.numeric = [n for n in self.numeric if self.column(n).dtype.kind in "biufc"]
         if is_wide:
             self.notes.append(f"{path} has shape {array.shape}; its longer axis was taken as time.")
-        if fields:
-            find_clocks(self)
+        find_clocks(self, stamps=self._stamps)
 
     def column(self, index: int) -> Array:
         matrix = self._matrix
         values = matrix[self.names[index]][:, 0] if matrix.dtype.names else matrix[:, index]
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
+        # No other format holds long doubles.
+        kind = {"g": "d", "G": "D"}.get(values.dtype.char) or values.dtype.newbyteorder("=")
+        return values.astype(kind, copy=False)
+
+    def _stamps(self, index: int) -> Array | None:
+        times = self.column(index)
+        return (times - times[0]) / np.timedelta64(1, "s") if times.dtype.kind in "mM" else None
 
 
 read = ArrayRecording

@@ -40,6 +40,9 @@ class Recording:
         recording.arrays, recording.rate = dict(enumerate(columns.values())), rate
         return recording
 
+    def focus(self, names: Sequence[str]) -> None:
+        """Where signals differ in rate or length, make columns of those that go with `names`."""
+
     def column(self, index: int) -> Array:
         """The numbers of one column."""
         return self.arrays[index]

@@ -102,6 +102,11 @@ def _columns(recording: Recording, token: str) -> list[int]:
     for signal in _paired(recording, recording.numeric):
         if name_key(signal.name) == name_key(token):
             return list(signal.columns)
+    stem = re.escape(name_key(token))  # the name of a matrix, or of numbered channels
+    if found := [
+        n for n in recording.numeric if re.fullmatch(rf"{stem}_\d+", name_key(recording.names[n]))
+    ]:
+        return found
     raise ValueError(f"{recording.path} has no column called {token!r}; {listing(recording)}")
 
 

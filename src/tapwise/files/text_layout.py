@@ -3,23 +3,32 @@
 import csv
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from math import isclose
 from pathlib import Path
 
 import clevercsv
 
+from tapwise.files.clock import names_time
 from tapwise.files.recording import check_size
 from tapwise.files.text_numbers import is_gap, is_number, proven_marks
 
-_PLAIN_CELLS = "keep units out of the cells, and put complex values in columns NAME_re and NAME_im"
+PLAIN_CELLS = "keep units out of the cells, and put complex values in columns NAME_re and NAME_im"
 _SAMPLE_LINES = 30
 _SAMPLE_CHARACTERS = 20_000
 _HEADER_ROWS = 3  # groups, names and units
+_MANY_FRACTIONS = 50  # among so many, one would start with 0
 # Last columns that most rows leave out.
 _OPTIONAL = re.compile(r"|(comment|note|remark|event|marker|label|annotation)s?", re.IGNORECASE)
 _UNIT = re.compile(
     r"|-+|[(\[].*[)\]]|%|°.?|a\.?u\.?|counts?|volts?|sec(onds?)?|deg|rad|rpm|bar|dB\w*"
     r"|[pnuµμmck]?(s|V|A|W|Hz|Pa|N|m|g|K)([/^·*²].*)?|Volts?|Sec(onds?)?"
+)
+# What spreadsheets and instruments put where a number should be.
+_FAILED_NUMBER = re.compile(
+    r"\(?[-−]?[\d.,]+[)-]?|#[A-Z/0]+[!?]|[<>~] ?-?[\d.,]+|#{3,}|\D*\d+[.,]\d\d+\D*"
+    r"|[-+]?(?i:over(load|flow|range)?|ovf|invalid|missing|no data)"
 )
 
 
@@ -39,16 +48,24 @@ class Layout:
     """The decimal marks that the first rows prove."""
     names_row: int | None
     """The row of names, from 0."""
+    is_padded: bool
+    """Whether spaces after a delimiter are no part of the cell."""
+    doubts: list[str]
+    """Notes on lines that might have been meant as data."""
 
 
 def find_layout(path: Path, lines: list[str]) -> Layout:
     """Work out the layout from the first lines of a file."""
     sample = [line for line in lines if _has_data(line)][-_SAMPLE_LINES:]
     if not sample:
-        raise ValueError(f"{path} holds no rows of numbers; check the file: {_PLAIN_CELLS}")
+        raise ValueError(f"{path} holds no rows of numbers; check the file: {PLAIN_CELLS}")
     check_size(path, 1, 1 + max(map(sample[-1].count, ",;\t")))
-    delimiter = _delimiter(lines, sample)
+    delimiter = _delimiter(sample)
+    if delimiter == "," and _is_one_column(lines):
+        delimiter = ";"
     rows = [split(line, delimiter) for line in lines]
+    if delimiter == " ":  # sox starts its remarks with a semicolon
+        rows = [[] if row[:1] == [";"] else row for row in rows]
     body = [split(line, delimiter) for line in sample]
     width = Counter(map(len, reversed(body))).most_common(1)[0][0]
     check_size(path, 1, width)
@@ -56,8 +73,7 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     numeric, dated = _kinds(body)
     if not numeric:
         raise ValueError(
-            f"{path} has no column of plain numbers: a row reads {sample[-1][:80]!r}; "
-            f"{_PLAIN_CELLS}"
+            f"{path} has no column of plain numbers: a row reads {sample[-1][:80]!r}; {PLAIN_CELLS}"
         )
     first = _first_data_row(rows, numeric, dated)
     is_numbered = _numbers_columns(rows, first)
@@ -66,14 +82,19 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
     units: list[str] = []
     number = 0 if is_numbered else None
     if headers:
-        number, units = _pick_header(rows, headers, width)
+        number = _names_row(rows, headers, width)
+        units = [] if number == headers[0] else _trimmed(rows[number + 1])
         place = f"{path}, line {number + 1}"
         names = _lined_up(
             place, lines[number], delimiter, rows[number + 1 :], body, numeric[-1] + 1
         )
+        if units and not names[0]:  # pandas names its index on a row of its own
+            names[0], units = rows[headers[0]][0].strip(), []
     marks = proven_marks(row[index] for row in body for index in numeric)
+    is_padded = delimiter == " " or any(f'{delimiter} "' in line for line in lines)
+    doubts = [] if number is None else _doubts(path, rows, number, units, width)
     first += is_numbered
-    return Layout(delimiter, first, names, units, numeric[-1] + 1, marks, number)
+    return Layout(delimiter, first, names, units, numeric[-1] + 1, marks, number, is_padded, doubts)
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -87,30 +108,30 @@ def _has_data(line: str) -> bool:
     return not line.startswith("#") and any(map(is_number, cells))
 
 
-def _delimiter(lines: list[str], sample: list[str]) -> str:
-    if stated := re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE):
-        return stated[1]
-    rows = [line for line in sample if all(is_number(c) or is_gap(c) for c in line.split())]
-    if 2 * len(rows) > len(sample) and not any("\t" in row for row in rows):
-        if all(len(row.split()) > 1 for row in rows):
-            return " "
-        if all(len(row.split()) == 1 for row in rows) and _is_one_column(lines, rows):
-            return ";"
-    kept = max(2, _SAMPLE_CHARACTERS // len(sample[-1]))
-    dialect = clevercsv.Detector().detect("\n".join(sample[-kept:]) + "\n", list(",;\t|"))
-    if dialect is not None and dialect.delimiter:
-        return dialect.delimiter
-    return " " if all(len(line.split()) > 1 for line in sample) else ","
+def _delimiter(sample: list[str]) -> str:
+    """What separates the cells. With one column, any character will do."""
+    kept = sample[-max(2, _SAMPLE_CHARACTERS // len(sample[-1])) :]
+    lines = [re.sub(" +", " ", line.strip(" ")) for line in kept]
+    candidates = [mark for mark in ",;\t| " if 2 * sum(mark in line for line in lines) > len(lines)]
+    dialect = clevercsv.Detector().detect("\n".join(lines) + "\n", candidates)
+    return (dialect and dialect.delimiter) or ","
 
 
-def _is_one_column(lines: list[str], rows: list[str]) -> bool:
+def _is_one_column(lines: list[str]) -> bool:
     """Whether rows such as 1,5 are one number with a decimal comma and not two whole numbers."""
-    if not any("," in row for row in rows) or any(row.count(",") > 1 for row in rows):
+    filled = [line.strip() for line in lines if line.strip()]
+    first = next((n for n, line in enumerate(filled) if is_number(line)), len(filled))
+    rows = [line for line in filled[first:] if _has_data(line)]
+    if first and re.search(r",\S", filled[first - 1]):
         return False
-    above = [line for line in lines if line.strip() and not _has_data(line)]
-    if above:
-        return "," not in above[-1]
-    return any("," not in row or re.search(r",0\d", row) for row in rows)
+    if "." in proven_marks(rows) or not all(is_number(r) and not re.match(r"0\d", r) for r in rows):
+        return False
+    fractions = {row.partition(",")[2] for row in rows}
+    if any(re.search(r"^-0,|,0\d|,\d+[eE]", row) for row in rows):
+        return True
+    if not any(fractions) or len(fractions) > _MANY_FRACTIONS:
+        return False
+    return "," not in filled[first - 1] if first else "" in fractions
 
 
 def _kinds(body: list[list[str]]) -> tuple[list[int], list[int]]:
@@ -139,9 +160,13 @@ def _first_data_row(rows: list[list[str]], numeric: list[int], dated: list[int])
             and any(cell.strip("-") for cell in values + dates)
         )
 
+    def has_date(row: list[str]) -> bool:
+        return any(re.match(r"\s*\d+[-:./]\d", row[index]) for index in dated if index < len(row))
+
     def is_names(row: list[str]) -> bool:
         cells = [row[index] for index in numeric if index < len(row)]
-        return len(cells) == len(numeric) and not any(_has_number(c) or is_gap(c) for c in cells)
+        is_failed = any(_has_number(cell) or is_gap(cell) for cell in cells)
+        return len(cells) == len(numeric) and not (is_failed or has_date(row))
 
     first = next((number for number, row in enumerate(rows) if is_data(row)), len(rows) - 1)
     # Below a row of names, a row with a bad cell is data too.
@@ -149,7 +174,8 @@ def _first_data_row(rows: list[list[str]], numeric: list[int], dated: list[int])
         if is_names(rows[number]):
             return number + 1
         cells = [rows[number][index] for index in numeric if index < len(rows[number])]
-        if any(cell.strip() for cell in rows[number]) and not any(map(_has_number, cells)):
+        is_data_too = any(map(_has_number, cells)) or has_date(rows[number])
+        if any(cell.strip() for cell in rows[number]) and not is_data_too:
             break
     # Above one, set apart by an empty line, numbers are an instrument's settings.
     for number in range(first + 2, min(first + _SAMPLE_LINES, len(rows))):
@@ -160,20 +186,25 @@ def _first_data_row(rows: list[list[str]], numeric: list[int], dated: list[int])
 
 def _has_number(cell: str) -> bool:
     """Whether a cell was meant as a number, though it may be (1.5) or a spreadsheet's #DIV/0!."""
-    return is_number(cell) or bool(
-        re.fullmatch(r"\(?[-−]?[\d.,]+[)-]?|#[A-Z/0]+[!?]", cell.strip())
-    )
+    return is_number(cell) or bool(_FAILED_NUMBER.fullmatch(cell.strip()))
 
 
 def _numbers_columns(rows: list[list[str]], first: int) -> bool:
-    """Whether the first line is 0,1,2... or 1,2,3... above rows that are not whole numbers."""
+    """Whether the first line is 0,1,2... or 1,2,3..., as pandas writes, and unlike the data."""
     cells = [cell.strip() for cell in rows[0]]
-    cells = cells[1:] if cells and not cells[0] else cells
-    if first or len(cells) < 2 or cells[0] not in ("0", "1"):
+    has_index = cells[:1] == [""]
+    cells = cells[has_index:]
+    counts = [[str(start + number) for number in range(len(cells))] for start in (0, 1)]
+    if first or not cells or cells not in counts:
         return False
+    starts = [row[0].strip().replace(",", ".") for row in rows[1:3] if row]
+    if has_index and starts == ["0", "1"]:
+        return True
+    with suppress(ValueError, IndexError):
+        if cells[0] == "0" and isclose(2 * float(starts[0]), float(starts[1]), rel_tol=0.01):
+            return False  # the start of a time column
     below = [cell.strip() for row in rows[1:4] for cell in row[-len(cells) :]]
-    counts = cells == [str(int(cells[0]) + number) for number in range(len(cells))]
-    return counts and 2 * sum(cell.lstrip("-").isdigit() for cell in below) < len(below)
+    return len(cells) > 1 and 2 * sum(cell.lstrip("-").isdigit() for cell in below) < len(below)
 
 
 def _header_rows(rows: list[list[str]], first: int, width: int) -> list[int]:
@@ -191,16 +222,31 @@ def _header_rows(rows: list[list[str]], first: int, width: int) -> list[int]:
     return headers
 
 
-def _pick_header(rows: list[list[str]], headers: list[int], width: int) -> tuple[int, list[str]]:
-    """Tell the row of names from one of units below it or of groups above it. Also the units."""
+def _names_row(rows: list[list[str]], headers: list[int], width: int) -> int:
+    """Tell the row of names from one of units below it or of groups above it."""
 
-    def merit(number: int) -> tuple[bool, bool, int]:
+    def merit(number: int) -> tuple[bool, bool, int, bool]:
         cells = _trimmed(rows[number])
         is_units = all(map(_UNIT.fullmatch, cells)) or len(set(cells)) == 1 < width
-        return len(cells) >= width, not is_units, len(set(cells[:width]) - {""})
+        distinct = len(set(cells[:width]) - {""})
+        return len(cells) >= width, not is_units, distinct, names_time(cells[0])
 
-    best = max(headers, key=merit)
-    return best, [] if best == headers[0] else _trimmed(rows[headers[0]])
+    return max(headers, key=merit)
+
+
+def _doubts(
+    path: Path, rows: list[list[str]], number: int, units: list[str], width: int
+) -> list[str]:
+    """Notes on the row of names, and on the row below it, if they could be data with bad cells."""
+    names = _trimmed(rows[number])
+    # With one column, a title above the name looks just like a name above a bad cell.
+    is_under_text = width == 1 and number and re.match(r"[^#%\s]", "".join(rows[number - 1]))
+    doubts = []
+    if is_under_text or any(map(is_number, names)):
+        doubts.append(f"Line {number + 1} of {path} was taken for names, not for data.")
+    if any(units[1:]) and not any(_UNIT.fullmatch(unit) for unit in units if unit):
+        doubts.append(f"Line {number + 2} of {path} was taken for units, not for data.")
+    return doubts
 
 
 def _trimmed(row: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ GAP_WORDS = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--", 
 def _pattern(mark: str, grouping: str) -> str:
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}'’ \xa0{chr(0x202F)}][0-9]{{3}})+)"
     digits = rf"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
-    return rf"^[-+−]?(?:{digits}(?:[eE][-+−]?[0-9]+)?|(?i:inf|infinity))$"
+    return rf"^[-+−]?(?:{digits}(?:(?:[eE][-+−]?|D[-+])[0-9]+)?|(?i:inf|infinity))$"
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
@@ -81,7 +81,7 @@ def to_numbers(cells: pa.ChunkedArray, mark: str) -> Array:
     row = pc.index(pc.match_substring_regex(cells, _PATTERNS[mark]), False).as_py()
     if row >= 0:
         raise BadCell(row)
-    cells = pc.replace_substring(cells, "−", "-")
+    cells = pc.replace_substring(pc.replace_substring(cells, "−", "-"), "D", "e")
     cells = pc.replace_substring_regex(cells, rf"[^-+0-9A-Za-z{mark}]", "")
     return _cast(pc.replace_substring(cells, mark, "."))
 

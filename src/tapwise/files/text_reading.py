@@ -1,53 +1,54 @@
 """Reading CSV, TSV and other text tables. Cells stay text until they are used as a signal."""
 
 import csv
-import io
 import re
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from tapwise.files import text_numbers
 from tapwise.files.arrow import seconds_of
 from tapwise.files.clock import find_clocks
 from tapwise.files.recording import Array, Recording
-from tapwise.files.text_layout import Layout, find_layout
+from tapwise.files.text_layout import PLAIN_CELLS, Layout, find_layout
 
 MAX_TEXT_BYTES = 2**31
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "latin-1")
 _HEAD_LINES = 1000
 _KIND_CELLS = 50
+_BLOCK_ROWS = 500
 # A line, or several if a quoted cell runs on.
 _RECORD = re.compile(r'(?:(?<![^\n,;\t|])"(?:[^"]|""){0,2000}+"|[^\n,;\t|]++|[,;\t|])*+\n?')
-_REMARK = re.compile(r"```|#\s|\W*[^\W\d_]+\s+[^\W\d_]|(?i:end)")
-_TOTAL = re.compile(r"(grand )?(total|sum|summe|mean|average|avg|median|std)s?:?", re.IGNORECASE)
+_REMARK = re.compile(r"```|#\s|\W*[^\W\d_]+\s+[^\W\d_]|(?i:end)|\x1a")
+_TOTAL = re.compile(
+    r"(grand )?(total|sum|summe|mean|average|avg|median|std|stdev|(min|max)(imum)?|count)s?:?",
+    re.IGNORECASE,
+)
+# A measured value with more to it: a unit, or an imaginary part.
+_DRESSED_NUMBER = re.compile(r"[\s(]*[-+−]?\d+([.,]\d+([-+ %°]|[^\W\d_])|%| ?°| [a-zµ]?[A-Z]\w?$)")
 
 
 class TextRecording(Recording):
     """A text table, with all that is needed to write it back in the same form."""
 
     def __init__(self, path: Path) -> None:
-        text, self.encoding = decoded(path)
-        self.line_end = "\n"
-        if "\r" in text:
-            self.line_end = "\r\n" if "\r\n" in text else "\n"
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-        head = [record[0] for record in islice(_RECORD.finditer(text), _HEAD_LINES)]
-        head = [line.removesuffix("\n") for line in head]
+        lines, self.encoding, self.line_end = read_lines(path)
+        head = [
+            record.removesuffix("\n") for record in _RECORD.findall("".join(lines[:_HEAD_LINES]))
+        ]
         self.layout = layout = find_layout(path, head)
         self.above = head[: layout.first_row]
         self._lines_above = sum(line.count("\n") + 1 for line in self.above)
-        start = sum(len(line) + 1 for line in self.above)
-        end, self.below = _footer(text, start)
-        text = text[start : end + 1] if text[end : end + 1] else text[start:end] + "\n"
-        table = _parse(f"{path}, line", text, layout, self._lines_above)
-        del text
+        del lines[: self._lines_above]
+        self.below = _take_footer(lines)
+        table = _parse(path, lines, layout, self._lines_above)
+        del lines
 
         is_filled = _filled_rows(table)
         self._lines = np.flatnonzero(is_filled)
@@ -125,13 +126,12 @@ class TextRecording(Recording):
         return f"{self.path}, {self.place(row)}, column {self.names[index]}: {cell!r}"
 
     def _note_doubts(self) -> None:
-        number = self.layout.names_row
-        names = self.layout.names
-        words = names[0].split() if len(names) == 1 and number else names
-        if number is not None and any(map(text_numbers.is_number, words)):
-            self.notes.append(
-                f"Line {number + 1} of {self.path} was taken for names, not for data."
-            )
+        self.notes += self.layout.doubts
+        for index, cells in enumerate(self._table.columns):
+            is_text = index not in self.numeric and index not in self.clocks
+            cell = cells[0].as_py() or ""
+            if is_text and _DRESSED_NUMBER.match(cell) and not text_numbers.is_number(cell):
+                self.notes.append(f"{self._cell(0, index)} was taken for text; {PLAIN_CELLS}.")
         if len(self.numeric) > self.length:
             self.notes.append(
                 f"{self.path} has more columns than rows; if each row is a signal, transpose it."
@@ -147,103 +147,93 @@ class TextRecording(Recording):
             )
 
 
-def decoded(path: Path) -> tuple[str, str]:
-    """The text of a file, and its encoding."""
+def read_lines(path: Path) -> tuple[list[str], str, str]:
+    """The lines of a file, its encoding and its line end."""
     size = path.stat().st_size
     if size > MAX_TEXT_BYTES:
         raise ValueError(
             f"{path} has {size:,} bytes and the limit for text is {MAX_TEXT_BYTES:,}; "
             "split it, or save it as Parquet or NPY"
         )
-    data = path.read_bytes()
-    encoding = chardet.detect(data, max_bytes=size, include_encodings=_ENCODINGS)["encoding"]
-    text = data.decode(encoding or "utf-8")
-    if "\0" in text:
+    # Among all encodings, a lone µ or ° in a table of numbers passes for Chinese.
+    encoding = chardet.detect(
+        path.read_bytes(), max_bytes=size, include_encodings=_ENCODINGS, prefer_superset=True
+    )["encoding"]
+    if encoding is None:
         raise ValueError(f"{path} is not a text table; give it the suffix of its real format")
-    return text, "utf-8" if encoding in (None, "ascii") else str(encoding)
+    with path.open(encoding=encoding) as file:
+        return file.readlines(), encoding, "\r\n" if "\r\n" in (file.newlines or ()) else "\n"
 
 
-def _footer(text: str, first: int) -> tuple[int, list[str]]:
-    """Where the data that starts at `first` ends, and the lines of remarks and totals after it."""
-    end = len(text)
-    while end > first:
-        start = text.rfind("\n", 0, end) + 1
-        line = text[start:end]
-        cells = [cell.strip() for cell in re.split(r'[,;|\t"]', line) if cell.strip()]
+def _take_footer(lines: list[str]) -> list[str]:
+    """Remove the lines of remarks and totals after the data, and return them."""
+    footer = []
+    while lines and lines[-1].strip() != '""':
+        cells = [cell.strip() for cell in re.split(r'[,;|\t"]', lines[-1]) if cell.strip()]
         is_remark = len(cells) == 1 and _REMARK.match(cells[0])
-        if line == '""' or (cells and not is_remark and not _TOTAL.fullmatch(cells[0])):
+        if cells and not is_remark and not _TOTAL.fullmatch(cells[0]):
             break
-        end = max(start - 1, first)
-    return end, [line for line in text[end:].split("\n") if line.strip(',;|\t" ')]
+        line = lines.pop().removesuffix("\n")
+        footer += [line] if cells else []
+    return footer[::-1]
 
 
-def _parse(place: str, body: str, layout: Layout, lines_above: int) -> pa.Table:
-    """One row for each line, empty ones too, so that a row can be traced to its line."""
-    names = [str(index) for index in range(len(layout.names))]
-    if "#" in body:
-        body = re.sub(r"(?m)^# .*$", lambda line: _unless_comment(line[0], layout), body)
-    if layout.delimiter == " ":
-        while "  " in body:
-            body = body.replace("  ", " ")
-        body = body.replace("\n ", "\n").replace(" \n", "\n").removeprefix(" ")
-    has_quotes = '"' in body
-    # Arrow is quick, but does not take ragged rows or see a quote that follows a space.
-    if not has_quotes or layout.delimiter == " " or f'{layout.delimiter} "' not in body:
-        with suppress(pa.ArrowInvalid):
-            table = _parse_even(body, names, layout.delimiter, has_quotes)
-            # Fewer rows than lines may mean a quote that is never closed.
-            if not has_quotes or len(table) == body.count("\n"):
-                return table
-    rows = _evened_rows(place, body, layout, lines_above)
-    columns = [[row[index] or None for row in rows] for index in range(len(names))]
-    return pa.table([pa.array(cells, pa.string()) for cells in columns], names)
+def _parse(path: Path, lines: list[str], layout: Layout, above: int) -> pa.Table:
+    """A table of text with the empty rows left in, so that a row can be traced to its line."""
+    width, delimiter = len(layout.names), layout.delimiter
+    tidied = [
+        _tidied(line, delimiter) if delimiter == " " or "#" in line or '"' in line else line
+        for line in lines
+    ]
+    reader = csv.reader(tidied, delimiter=delimiter, skipinitialspace=layout.is_padded, strict=True)
+    blocks = [pa.array([], pa.string())]
+    while reader.line_num < len(lines):
+        line = above + reader.line_num + 1
+        rows: list[list[Any]] = []
+        try:
+            rows.extend(islice(reader, _BLOCK_ROWS))
+        except csv.Error:
+            raise ValueError(
+                f"{path}, line {line + _lines_in(rows)}: a quote does not close at the end of its "
+                "cell; close or remove it"
+            ) from None
+        if set(map(len, rows)) != {width}:
+            for number, row in enumerate(rows):
+                if _lacks_or_adds_data(row, layout):
+                    raise ValueError(
+                        f"{path}, line {line + _lines_in(rows[:number])}: {len(row)} cell(s) where "
+                        f"the table has {width}; correct or remove the line, or if the file is "
+                        "truncated, export it again"
+                    )
+            rows = [[*row, *[None] * width][:width] for row in rows]
+        blocks.append(pa.array(list(chain.from_iterable(rows)), pa.string()))
+    cells = pa.concat_arrays(blocks)
+    del blocks
+    columns = [cells.take(np.arange(index, len(cells), width)) for index in range(width)]
+    if width > 1:  # a lone "" is a gap, and not an empty row
+        columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    return pa.table(columns, [str(index) for index in range(width)])
 
 
-def _unless_comment(line: str, layout: Layout) -> str:
-    """A row may start with a label such as "# 12"; a comment has no numbers in later cells."""
-    is_row = layout.delimiter != " " and any(
-        map(text_numbers.is_number, line.split(layout.delimiter)[1:])
-    )
-    return line if is_row else ""
+def _lines_in(rows: list[list[str]]) -> int:
+    return sum(1 + "".join(row).count("\n") for row in rows)
 
 
-def _parse_even(body: str, names: list[str], delimiter: str, has_quotes: bool) -> pa.Table:
-    return pyarrow.csv.read_csv(
-        pa.BufferReader(body.encode()),
-        pyarrow.csv.ReadOptions(column_names=names),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=len(names) > 1,
-        ),
-    )
+def _tidied(line: str, delimiter: str) -> str:
+    """Nothing for a comment. A row may start with a label such as "# 12", but has numbers too."""
+    if line.startswith("# ") and (
+        delimiter == " " or not any(map(text_numbers.is_number, line.split(delimiter)[1:]))
+    ):
+        return ""
+    if delimiter == " ":
+        return line.strip()
+    return re.sub(r'" +(?=[,;|\t]|$)', '"', line) if '" ' in line else line
 
 
-def _evened_rows(place: str, body: str, layout: Layout, lines_above: int) -> list[list[str]]:
-    """Even out rows that lack or add nothing but empty cells and remarks at their ends."""
-    width, rows, line = len(layout.names), [], lines_above + 1
-    reader = csv.reader(
-        io.StringIO(body), delimiter=layout.delimiter, skipinitialspace=True, strict=True
-    )
-    try:
-        for row in reader:
-            is_odd = len(row) < layout.least_width or any(cell.strip() for cell in row[width:])
-            if is_odd and any(cell.strip() for cell in row):
-                raise ValueError(
-                    f"{place} {line}: {len(row)} cell(s) where the table has {width}; correct or "
-                    "remove the line, or if the file is truncated, export it again"
-                )
-            rows.append(row + [""] * (width - len(row)))
-            line = lines_above + reader.line_num + 1
-    except csv.Error:
-        raise ValueError(
-            f"{place} {line}: a quote does not close at the end of its cell; close or remove it"
-        ) from None
-    return rows
+def _lacks_or_adds_data(row: list[str], layout: Layout) -> bool:
+    """Whether a row of another width differs in more than empty cells and remarks at its end."""
+    is_short = len(row) < layout.least_width
+    return any(cell.strip() for cell in (row if is_short else row[len(layout.names) :]))
 
 
 def _filled_rows(table: pa.Table) -> Array:
@@ -259,4 +249,7 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
     present = cells.drop_null()
     spread = np.linspace(0, len(present) - 1, min(len(present), _KIND_CELLS)).astype(int)
     sample = [cell for cell in present.take(spread).to_pylist() if not text_numbers.is_gap(cell)]
-    return 5 * sum(map(text_numbers.is_number, sample)) > len(sample)
+    numbers = sum(map(text_numbers.is_number, sample))
+    # Some oscilloscopes list their settings, words among them, beside the first rows of data.
+    is_settings = numbers < len(sample) == len(present) < len(cells) / 5
+    return 5 * numbers > len(sample) and not is_settings

@@ -20,6 +20,8 @@ class Usage:
     same_file: bool
     """Whether the reference was in the file of the primary."""
     rate: float | None
+    lead_column: int | None = 0
+    """The place among the signals of the first that the summary names: a beam's reference."""
 
 
 def add_usage(path: Path, usage: Usage) -> None:
