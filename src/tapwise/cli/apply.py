@@ -11,6 +11,7 @@ from tapwise.cli._terminal import run
 EXAMPLES = (
     "apply room.npz mic2.wav --reference speaker2.wav -o clean2.wav",
     "apply dryer.npz tuesday.csv -o simulated.csv",
+    "apply sales.npz latest.csv -o forecast.csv",
 )
 
 
@@ -28,8 +29,11 @@ def command(
 ) -> None:
     """Use a saved model on a new recording, without learning.
 
-    A model from cancel cleans FILE, and one from identify simulates the system's output.
-    Unless you pick columns, it uses those that it was learned on.
+    A model from cancel, remove-hum or beamform cleans FILE, one from identify simulates the
+    system's output, one from equalize recovers symbols, and one from predict forecasts.
+
+    Unless you pick columns, it uses those that it was learned on. The reference is also where
+    the inputs of predict and the training of equalize go.
     """
     from tapwise.jobs.apply import apply_files
 

@@ -95,18 +95,18 @@ class FileRun(Outputs):
         if not self.paths:
             self.summary.notes.append("Nothing was written; add -o FILE to keep the result.")
 
-    def open(self, path: Path) -> Recording:
-        """Open a recording, once however often it is asked for."""
+    def open(self, path: Path, *wanted: Wanted) -> Recording:
+        """Open a recording for the signals `wanted`, once however often it is asked for."""
         if path.resolve() not in self._recordings:
             self.tell(f"Reading {path.name}")
-            self._recordings[path.resolve()] = formats.read_recording(path)
+            self._recordings[path.resolve()] = formats.read_recording(path, *wanted)
         return self._recordings[path.resolve()]
 
     def read(
         self, path: Path, column: Wanted, rate: float | None = None, *, besides: Iterable[int] = ()
     ) -> Signals:
         """The primary signals. This sets `rate` and describes them in the summary."""
-        recording = self.open(path)
+        recording = self.open(path, column)
         signals = pick_primary(recording, column, besides=besides)
         self.rate = _checked("--rate", rate) or recording.rate
         if rate and recording.rate and not math.isclose(rate, recording.rate, rel_tol=1e-3):
@@ -124,7 +124,8 @@ class FileRun(Outputs):
         reference_rate: float | None = None,
     ) -> tuple[Signals, Signals]:
         """The primary signals and their references, from one file or two."""
-        own, other = self.open(path), self.open(reference or path)
+        own = self.open(path, column, None if reference else reference_column)
+        other = self.open(reference or path, reference_column)
         if reference and other is own and not (column or reference_column):
             raise ValueError(
                 f"the primary and the reference are the same file, {path}; name two files, or "
@@ -174,9 +175,9 @@ class FileRun(Outputs):
         if path is not None:
             model.save(self.scratch(path))
             same_file = x is not None and x.recording is d.recording
-            usage = Usage(
-                self.summary.task, labels(d), labels(x) if x else [], same_file, self.rate
-            )
+            lead = next((d.names.index(n) for n in self.summary.columns if n in d.names), 0)
+            references = labels(x) if x else []
+            usage = Usage(self.summary.task, labels(d), references, same_file, self.rate, lead)
             add_usage(self.scratch(path), usage)
 
     def report(
