@@ -3,6 +3,7 @@ import re
 import numpy as np
 import padasip
 import pytest
+import soundfile
 
 import tapwise as tw
 from tapwise.synthetic.channels import decaying_path, through_paths
@@ -161,3 +162,38 @@ def test_many_outputs_run_on_threads_to_the_same_result():
     x, d = white(20_000, 0), white((20_000, 6), 1)
     alone = [tw.NLMS(32).adapt(x, column).output for column in d.T]
     np.testing.assert_array_equal(tw.NLMS(32).adapt(x, d).output.T, alone)
+
+
+NORMALIZED = [tw.NLMS, tw.IPNLMS, tw.AffineProjection, tw.TransformLMS, tw.SubbandNLMS]
+
+
+def late_start(taps):
+    """x is a faint hiss at first, beside the ordinary noise in d."""
+    x = white(9000, 0) * np.repeat([1e-4, 1, 1], 3000)
+    return x, through_paths(x, [decaying_path(taps, 1)]) + 0.03 * white(9000, 2)
+
+
+@pytest.mark.parametrize("kind", NORMALIZED)
+def test_defaults_do_not_roar_when_the_reference_starts_late(kind):
+    x, d = late_start(64)
+    error = kind(64).adapt(x, d).error
+    assert np.sum(np.abs(error) > 3 * np.abs(d).max()) <= 1
+    assert decibels(error[3010:4000], d[3010:4000]) < -3
+
+
+def test_dropping_the_weights_does_not_depend_on_cuts():
+    x, d = late_start(16)
+    d[3000:3003] = np.nan
+    whole, f = tw.NLMS(16).adapt(x, d).output, tw.NLMS(16)
+    pieces = zip(np.array_split(x, 700), np.array_split(d, 700), strict=True)
+    np.testing.assert_allclose(np.concatenate([f.adapt(*p).output for p in pieces]), whole)
+    f.reset()
+    for n in range(4000):
+        assert f.push(x[n]) == pytest.approx(whole[n])
+        f.learn(d[n])
+
+
+@pytest.mark.parametrize("name", ["plain", "clipped", "delay", "quiet", "drift", "short"])
+def test_default_nlms_makes_no_real_echo_louder(shared, name):
+    x, d = soundfile.read(shared / "data" / f"echo_single_{name}.wav")[0].T
+    assert tw.erle(d, tw.NLMS(1024).adapt(x, d).error) > 0

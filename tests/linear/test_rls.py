@@ -43,3 +43,14 @@ def test_converges_at_once_on_coloured_input():
     x = coloured(400, 0, pole=0.99)
     d = through_paths(x, [decaying_path(16, 1)])
     assert decibels(tw.RLS(16).adapt(x, d).error[200:], d) < -50
+
+
+@pytest.mark.parametrize("kind", [tw.RLS, tw.QRRLS, tw.LatticeRLS])
+@pytest.mark.parametrize("seed", range(4))
+def test_no_burst_when_everything_leaps_by_120_db(kind, seed):
+    level = np.repeat([1, 1e6], 2000)
+    x = level * white(4000, seed)
+    d = through_paths(x, [decaying_path(24, 10)]) + 0.03 * level * white(4000, 20 + seed)
+    assert np.abs(kind(24).adapt(x, d).error).max() < np.abs(d).max() * (
+        3 if kind is tw.LatticeRLS else 1
+    )

@@ -14,7 +14,7 @@ from tapwise.core.compiling import compiled, part
 from tapwise.core.settings import Setting, optional, positive, whole
 from tapwise.core.signals import Array
 from tapwise.linear.gradient import GradientFilter, GradientState, ridge_code
-from tapwise.linear.levels import LEVEL_COUNT, measure_one, review, ridge_now
+from tapwise.linear.levels import LEVEL_COUNT, is_guarded, review_one, ridge_now
 
 MAX_ORDER = 256
 
@@ -94,6 +94,7 @@ def _learn(
     order, size = len(targets), len(weights)
     factor, gains = np.empty_like(gram), np.empty(order, gram.dtype)
     rounding = 100 * np.finfo(type(weights[0].real)).eps
+    guarded = is_guarded(given_ridge, step)
     for n in range(len(d)):
         start = (len(d) - 1 - n) * channels
         u = line[start:]
@@ -121,7 +122,7 @@ def _learn(
                 older, gain = line[start + i * channels :], weights.dtype.type(step * gains[i])
                 for k in range(size):
                     weights[k] += gain * np.conj(older[k])
-        if not review(levels, weights, measure_one(u, channels, d[n], output[n]), step):
+        if not review_one(levels, weights, u[:channels], d[n], output[n], step, guarded):
             return False
     return True
 

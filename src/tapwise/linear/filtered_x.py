@@ -363,7 +363,7 @@ def _control(
 
         # The ridge follows x, not the filtered x, which is faint until the path's delay is over.
         sums = (1.0, reference, power(error - anti_noise), power(error), power(anti_noise))
-        if not review(levels, weights, sums, 0.0) or _howls(watch, sums):
+        if not review(levels, weights, sums, 0.0, False) or _howls(watch, sums):
             return False
     return True
 

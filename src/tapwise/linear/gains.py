@@ -9,7 +9,7 @@ import numpy as np
 
 from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.signals import Array
-from tapwise.linear.levels import LEVEL_COUNT, power, ridge_now
+from tapwise.linear.levels import LEVEL_COUNT, is_guarded, power, ridge_now
 
 # Error weightings. The first is plain LMS.
 SQUARED, CORRENTROPY, GENERALIZED, SIGN, FOURTH, HUBER, LOG_COSH, BOUNDED = range(8)
@@ -46,6 +46,12 @@ def recipe_now(rule: Array, memory: Array, taps: int) -> Recipe:
     return Recipe(
         rule[0], weighting, rule[2], rule[3], step_rule, ridge, rule[6], rule[7], rule[8], rule[9]
     )
+
+
+@part
+def rule_is_guarded(rule: Array) -> bool:
+    """Whether the recipe whose fields are in `rule` drops weights that do harm."""
+    return is_guarded(rule[5], rule[0])
 
 
 @part

@@ -101,7 +101,8 @@ def least_information(
     if ridge:  # stay with the textbook for as long as the arithmetic allows
         return min(least, 1e-6 * ridge)
     # Noise scatters a weight by its power over the information. Keep that small beside the path.
-    most = _MOST_SHARE * memory * levels[_MEAN_X]
+    # When x leaps, what was known counts for nothing, so the cap must leap with it.
+    most = _MOST_SHARE * memory * max(levels[_MEAN_X], levels[_RECENT_X])
     noise = _PRIOR * size * levels[_RECENT_E]
     path_gain = max(path_gain, levels[_MEAN_D] / levels[_MEAN_X])
     return max(least, noise / path_gain if noise < most * path_gain else most)

@@ -1,5 +1,8 @@
 """Watching the signals of a gradient filter, for its default ridge and for divergence.
 
+A normalized filter that hears noise in d while x is faint explains it by huge weights, and roars
+when x comes up. With the default ridge it is *guarded*: weights that do plain harm are dropped.
+
 Levels are taken a stretch of samples at a time, so that they cost next to nothing, and are kept
 in one array. Stretches are counted along the stream, so cutting it does not move them.
 """
@@ -14,17 +17,21 @@ from tapwise.core.signals import Array
 FOLLOW_LEVEL = -1.0
 """In place of a ridge: derive it from the signals."""
 
-LEVEL_COUNT = 10
+LEVEL_COUNT = 11
 _COUNT, _SUM_X, _SUM_D, _SUM_E = 0, 1, 2, 3  # samples and sums of squares in the open stretch
 _HEARD, _TOTAL_X, _TOTAL_D = 4, 5, 6  # the same over the closed stretches
 _RIDGE = 7  # the ridge that those suggest, for one tap
 _PEAK_D, _PEAK_STRIDE = 8, 9  # the greatest power of d, and stride, so far
+_PEAK_SAMPLE = 10  # the greatest power of one sample of d; kept only if guarded
 
 _STRETCH = 256
 _RIDGE_SHARE = 0.01  # of the long-run regressor energy
 _QUIET_ERROR = 3e-4  # under this share of the long-run power of d, the ridge falls with the error
 _GREATEST_RISE = 100.0  # of a stretch over the long-run mean, so that a spike sets no level
 _RUNAWAY = 100.0  # output power over the peak power of d
+_OVERSHOOT = 4.0  # likewise for one sample; a guarded filter that passes it loses its weights
+_HARM = 4.0  # a stretch's error power over that of d; beyond it, guarded weights shrink
+_FAIR_HEARING = 32  # samples, before which neither is judged
 
 
 @part
@@ -40,6 +47,12 @@ def ridge_now(levels: Array, ridge: float, taps: int) -> float:
     if ridge != FOLLOW_LEVEL:
         return ridge
     return levels[_RIDGE] * taps if levels[_HEARD] else np.inf
+
+
+@part
+def is_guarded(ridge: float, step: float) -> bool:
+    """A given `ridge` asks for the textbook, and an unstable `step` must show as divergence."""
+    return ridge == FOLLOW_LEVEL and step < 2
 
 
 @part
@@ -68,16 +81,49 @@ def measure(x: Array, d: Array, output: Array) -> tuple[float, ...]:
 
 
 @part
-def measure_one(u: Array, channels: int, target: Any, output: Any) -> tuple[float, ...]:
-    """`measure`, for one sample that is no gap and has the regressor `u`."""
-    sum_x = 0.0
-    for channel in range(channels):
-        sum_x += power(u[channel])
-    return 1.0, sum_x, power(target), power(target - output), power(output)
+def first_overshoot(levels: Array, d: Array, output: Array) -> int:
+    """The first sample whose output is far above all that d has been, or ``len(d)``."""
+    peak, news = levels[_PEAK_SAMPLE], 0
+    for n in range(len(d)):  # this loop vectorizes, and seldom finds anything
+        news += (power(d[n]) > peak) | (power(output[n]) > _OVERSHOOT * peak)
+    for n in range(len(d) if news else 0):
+        if d[n] == d[n] and _overshoots(levels, d[n], output[n]):
+            return n
+    return len(d)
 
 
 @part
-def review(levels: Array, weights: Array, sums: tuple[float, ...], stride: float) -> bool:
+def _overshoots(levels: Array, target: Any, output: Any) -> bool:
+    levels[_PEAK_SAMPLE] = peak = max(levels[_PEAK_SAMPLE], power(target))
+    return power(output) > _OVERSHOOT * peak and levels[_HEARD] >= _FAIR_HEARING
+
+
+@part
+def _shrink(weights: Array, factor: float) -> None:
+    """Multiply the weights by `factor`. At 0 that clears even infinite ones."""
+    for k in range(len(weights)):
+        weights[k] = weights[k] * factor if factor else 0.0
+
+
+@part
+def review_one(
+    levels: Array, weights: Array, x: Array, target: Any, output: Any, stride: float, guarded: bool
+) -> bool:
+    """`review` one sample that is no gap. `x` holds its channels."""
+    if guarded and _overshoots(levels, target, output):
+        _shrink(weights, 0.0)
+        output = type(output)(0)  # the weights to come are not to blame for it
+    sum_x = 0.0
+    for channel in range(len(x)):
+        sum_x += power(x[channel])
+    sums = 1.0, sum_x, power(target), power(target - output), power(output)
+    return review(levels, weights, sums, stride, guarded)
+
+
+@part
+def review(
+    levels: Array, weights: Array, sums: tuple[float, ...], stride: float, guarded: bool
+) -> bool:
     """Add measured samples to the open stretch. Return False if they show divergence.
 
     `stride` is the largest share of its own error that one of their updates took away. An output
@@ -96,6 +142,9 @@ def review(levels: Array, weights: Array, sums: tuple[float, ...], stride: float
     levels[_SUM_D] += sum_d
     levels[_SUM_E] += sum_e
     if room_in_stretch(levels) <= 0:
+        does_harm = levels[_SUM_E] > _HARM * levels[_SUM_D]
+        if guarded and does_harm and levels[_COUNT] >= _FAIR_HEARING:
+            _shrink(weights, levels[_SUM_D] / levels[_SUM_E])
         _close_stretch(levels, weights)
     return True
 

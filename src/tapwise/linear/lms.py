@@ -109,7 +109,8 @@ class NLMS(LMSFamily):
         Between 0 and 2. Learning is fastest at 1; a smaller step leaves less noise.
     ridge
         Keeps a faint regressor from throwing the weights about. By default it is 1% of the
-        long-run mean of ``|u|²``, so the filter ignores units; a number is absolute.
+        long-run mean of ``|u|²``, so the filter ignores units, and weights that make the
+        output far louder than d are dropped. A number is absolute, and gives the textbook's filter.
     initial
         Starting weights; zero by default.
 

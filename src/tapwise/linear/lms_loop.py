@@ -16,8 +16,15 @@ import numpy as np
 from tapwise.core import delay_line
 from tapwise.core.compiling import compiled_in_place, compiled_step, part
 from tapwise.core.signals import Array
-from tapwise.linear.gains import SHRINKAGE, Recipe, recipe_now, respond, stride
-from tapwise.linear.levels import measure, measure_one, power, review, room_in_stretch
+from tapwise.linear.gains import SHRINKAGE, Recipe, recipe_now, respond, rule_is_guarded, stride
+from tapwise.linear.levels import (
+    first_overshoot,
+    measure,
+    power,
+    review,
+    review_one,
+    room_in_stretch,
+)
 
 EXTRA_SPAN = 3
 """How far the running sums reach behind the regressor."""
@@ -31,7 +38,7 @@ def learn(
     weights: Array, memory: Array, line: Array, channels: int, d: Array, output: Array, rule: Array
 ) -> bool:
     """Learn a block by the `Recipe` whose fields are in `rule`. Return False on divergence."""
-    done = 0
+    done, guarded = 0, rule_is_guarded(rule)
     while done < len(d):
         recipe = recipe_now(rule, memory, len(weights) // channels)
         room = min(room_in_stretch(memory), _MOST_LEAKAGE / abs(recipe.step * recipe.leak))
@@ -49,11 +56,18 @@ def learn(
             energy = max(energy, sample_energy)
         _apply_leakage(weights, memory)
 
-        x = line[(len(d) - stop) * channels : (len(d) - done) * channels]
-        sums = measure(x, d[done:stop], output[done:stop])
-        if not review(memory, weights, sums, stride(recipe, energy)):
+        sound = stop
+        if guarded:
+            sound = done + first_overshoot(memory, d[done:stop], output[done:stop])
+        x = line[(len(d) - sound) * channels : (len(d) - done) * channels]
+        sums = measure(x, d[done:sound], output[done:sound])
+        largest = stride(recipe, energy)
+        if not review(memory, weights, sums, largest, guarded):
             return False
-        done = stop
+        if sound < stop:  # this drops the weights, so the samples after it are taken again
+            x = line[(len(d) - 1 - sound) * channels :][:channels]
+            review_one(memory, weights, x, d[sound], output[sound], largest, guarded)
+        done = min(sound + 1, stop)
     return True
 
 
@@ -75,8 +89,9 @@ def learn_one(
     recipe, target = recipe_now(rule, memory, len(weights) // channels), weights.dtype.type(d)
     output, energy = _learn_sample(weights, memory, line, channels, target, recipe)
     _apply_leakage(weights, memory)
-    sums = measure_one(line, channels, target, output)
-    return target - output if review(memory, weights, sums, stride(recipe, energy)) else np.nan
+    largest, guarded = stride(recipe, energy), rule_is_guarded(rule)
+    is_stable = review_one(memory, weights, line[:channels], target, output, largest, guarded)
+    return target - output if is_stable else np.nan
 
 
 @part

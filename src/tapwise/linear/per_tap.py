@@ -13,7 +13,7 @@ from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.settings import Setting, fraction, nonnegative, optional, positive
 from tapwise.core.signals import Array
 from tapwise.linear.gradient import GradientFilter, GradientState, ridge_code
-from tapwise.linear.levels import LEVEL_COUNT, measure_one, review, ridge_now
+from tapwise.linear.levels import LEVEL_COUNT, is_guarded, review_one, ridge_now
 from tapwise.linear.stability import peak_power
 
 _SIGN_DATA, _SIGN_SIGN, _PROPORTIONATE, _ATTRACTING = range(4)
@@ -148,6 +148,7 @@ class ZALMS(_PerTapFilter):
 def _learn(
     weights: Array, levels: Array, line: Array, channels: int, d: Array, output: Array, rule: _Rule
 ) -> bool:
+    guarded = is_guarded(rule.ridge, rule.step)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * channels :]
         y = weights.dtype.type(0)
@@ -164,7 +165,7 @@ def _learn(
             stride = _attracting(weights, u, error, rule)
         else:
             stride = _by_sign(weights, u, _sign(error) if rule.kind == _SIGN_SIGN else error, rule)
-        if not review(levels, weights, measure_one(u, channels, d[n], y), stride):
+        if not review_one(levels, weights, u[:channels], d[n], y, stride, guarded):
             return False
     return True
 

@@ -11,7 +11,7 @@ from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.settings import Setting, nonnegative, optional, whole
 from tapwise.core.signals import Array
 from tapwise.linear.gradient import GradientFilter, GradientState, ridge_code
-from tapwise.linear.levels import LEVEL_COUNT, measure_one, review, ridge_now
+from tapwise.linear.levels import LEVEL_COUNT, is_guarded, review_one, ridge_now
 
 MAX_BANDS = 64
 _TAPS_PER_BAND = 8
@@ -106,6 +106,7 @@ def _learn(
     given_ridge: float,
 ) -> bool:
     (bands, window), size = bank.shape, len(weights)
+    guarded = is_guarded(given_ridge, step)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * channels :]
         output[n] = y = _dot(weights, u, 1)
@@ -125,7 +126,7 @@ def _learn(
             for band in range(bands):
                 target = _dot(bank[band], targets[newest:], 1)
                 _normalized_update(weights, band_lines[band, head:], target, step, ridge)
-        if not review(levels, weights, measure_one(u, channels, d[n], y), step):
+        if not review_one(levels, weights, u[:channels], d[n], y, step, guarded):
             return False
     return True
 

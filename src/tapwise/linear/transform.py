@@ -13,7 +13,7 @@ from tapwise.core.filter import Filter
 from tapwise.core.settings import Setting, fraction, nonnegative, optional
 from tapwise.core.signals import Array
 from tapwise.linear.gradient import GradientFilter, GradientState, ridge_code
-from tapwise.linear.levels import LEVEL_COUNT, measure_one, power, review, ridge_now
+from tapwise.linear.levels import LEVEL_COUNT, is_guarded, power, review_one, ridge_now
 
 _AGE = LEVEL_COUNT  # its place in `levels`: samples since the sums were last renewed
 
@@ -103,6 +103,7 @@ def _learn(
     step, forgetting, given_ridge = rule
     size, taps = len(weights), rotations.shape[1]
     channels, z = size // taps, sums[0]
+    guarded = is_guarded(given_ridge, step)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * channels :]
         _slide(sums, rotations, u, levels)
@@ -120,7 +121,7 @@ def _learn(
         gain = step / max(reach, 1.0) * (d[n] - y)
         for k in range(size):
             weights[k] += gain * np.conj(z[k]) * (1 / (ridge + size * powers[k]))
-        if not review(levels, weights, measure_one(u, channels, d[n], y), step):
+        if not review_one(levels, weights, u[:channels], d[n], y, step, guarded):
             return False
     return True
 
