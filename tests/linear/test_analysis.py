@@ -45,3 +45,13 @@ def test_erle_skips_gaps_and_takes_windows():
     d, error = [1, 1, 5, 1], [0.1, 0.1, np.nan, 0.01]
     assert tw.erle(d[:3], error[:3]) == pytest.approx(20)
     np.testing.assert_allclose(tw.erle(d, error, window=2), [20, 40])
+
+
+def test_wiener_ignores_what_x_does_in_a_gap():
+    x = white(4000, 0) * np.repeat([1, 1e7], 2000)
+    d = np.r_[np.convolve(x, [0.5, -0.25])[:2000], np.full(2000, np.nan)]
+    np.testing.assert_allclose(tw.wiener(x, d, 2), [0.5, -0.25], atol=1e-6)
+
+
+def test_misalignment_of_an_empty_history():
+    assert tw.misalignment(np.empty((0, 2)), [1, 2]).shape == (0,)

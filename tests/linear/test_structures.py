@@ -95,3 +95,32 @@ def test_volterra_terms_name_the_weights():
     assert f.weights[0, f.terms.index(((0, 1), (0, 1), (1, 0)))] == pytest.approx(2, abs=1e-3)
     with pytest.raises(ValueError, match="terms and the limit"):
         tw.Volterra(tw.NLMS(4), order=9, memory=50).adapt(x, x)
+
+
+def test_the_filters_inside_can_be_read_and_changed():
+    x = white(500, 0)
+    f = tw.Combination(tw.LMS(2, step=0.1), tw.WidelyLinear(tw.LMS(2, step=1e-9)))
+    f.adapt(x, 2 * x)
+    np.testing.assert_allclose(f.first.weights, [2, 0], atol=1e-6)
+    f.second.filter.step = 0.05
+    f.adapt(x, 2 * x)
+    np.testing.assert_allclose(f.second.filter.weights[0], [1, 1], atol=1e-6)
+    assert not f.settings["first"].weights.any()
+    f.reset()
+    f.adapt(x, np.c_[x, -x])
+    assert [round(member.weights[0]) for member in f.first] == [1, -1]
+
+
+@pytest.mark.parametrize("other", [tw.WidelyLinear(tw.RLS(2)), tw.EquationErrorIIR(2)])
+def test_only_impulse_responses_are_mixed(other):
+    f = tw.Combination(tw.NLMS(2), tw.Combination(tw.NLMS(2), other))
+    assert f.recordable == ("mixture",)
+    with pytest.raises(AttributeError, match="no impulse response"):
+        _ = f.weights
+    assert f.second.first.recordable[0] == tw.Combination(f.first, f.first).recordable[0]
+
+
+@pytest.mark.parametrize("wrap", [tw.Volterra, lambda f: tw.Combination(tw.NLMS(2), f)])
+def test_a_filter_with_no_target_cannot_be_wrapped(wrap):
+    with pytest.raises(TypeError, match="cannot take FxLMS"):
+        wrap(tw.FxLMS(4, [0, 1.0]))

@@ -28,3 +28,15 @@ def test_the_seed_decides_the_trials():
     )
     np.testing.assert_allclose(first.curves["f"], again.curves["f"], atol=1e-9)
     assert first.settled_db != other.settled_db
+
+
+def test_a_column_and_a_plain_signal_are_the_same_truth():
+    def with_a_column(rng):
+        x, d, clean = scene(rng)
+        return x, d[:, np.newaxis], clean
+
+    results = [
+        tw.compare([tw.RLS(2), tw.LMS(8, step=1)], s, trials=2) for s in (scene, with_a_column)
+    ]
+    assert results[1].settled_db["RLS"] == pytest.approx(results[0].settled_db["RLS"])
+    assert "LMS: all 2 trials diverged" in repr(results[1])

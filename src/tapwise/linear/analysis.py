@@ -16,6 +16,7 @@ from tapwise.linear.lms import LMS
 from tapwise.linear.stability import safe_step
 
 _ROUNDING = 1e-12  # of each channel's energy, added to keep the matrix positive definite
+_CANCELLED = 0.01  # a difference this small beside its terms has lost digits
 
 
 def wiener(x: ArrayLike, d: ArrayLike, taps: int, *, ridge: float = 0.0) -> Array:
@@ -36,24 +37,23 @@ def wiener(x: ArrayLike, d: ArrayLike, taps: int, *, ridge: float = 0.0) -> Arra
     signals.check_finite(d, "d", gaps=True)
     channels = signals.channel_count(x)
     taps = whole("taps", taps, most=MAX_SIZE // channels)
-    dtype = np.result_type(x, d, np.float64)
+    ridge, dtype = nonnegative("ridge", ridge), np.result_type(x, d, np.float64)
     inputs = x.reshape(len(x), channels).astype(dtype)
     targets = d.reshape(len(d), signals.channel_count(d)).astype(dtype)
 
-    # Correlations give the sums over every row that touches x; take off the rows that d lacks.
     every_row = _block_toeplitz(_correlations(inputs, inputs, taps))
     crosses = _correlations(inputs, np.nan_to_num(targets), taps).reshape(taps * channels, -1)
     padded = np.pad(inputs, ((taps - 1, taps), (0, 0)))
     rows = sliding_window_view(padded, taps, axis=0)[:, :, ::-1].transpose(0, 2, 1)
-    floor = _ROUNDING * every_row.diagonal().real + nonnegative("ridge", ridge)
-    every_row += np.diag(np.where(floor > 0, floor, 1))
     weights = np.empty_like(crosses)
     for output, target in enumerate(targets.T):
-        lacking = np.flatnonzero(np.r_[np.isnan(target), np.ones(taps, bool)])
-        gram = every_row.copy()
-        for piece in np.array_split(lacking, 1 + len(lacking) // 1024):
-            block = rows[piece].reshape(len(piece), -1)
-            gram -= block.conj().T @ block
+        # Correlations give the sums over every row that touches x; take off the rows that d lacks.
+        lacking = np.r_[np.isnan(target), np.ones(taps, bool)]
+        gram = every_row - _gram(rows, lacking)
+        if (gram.diagonal().real < _CANCELLED * every_row.diagonal().real).any():
+            gram = _gram(rows, ~lacking)
+        floor = _ROUNDING * gram.diagonal().real + ridge
+        gram += np.diag(np.where(floor > 0, floor, 1))
         weights[:, output] = scipy.linalg.cho_solve(
             scipy.linalg.cho_factor(gram), crosses[:, output]
         )
@@ -100,7 +100,7 @@ def misalignment(weights: ArrayLike, truth: ArrayLike) -> float | Array:
     if truth.ndim == 0 or rows.ndim != truth.ndim + 1 or rows.shape[2:] != truth.shape[1:]:
         raise ValueError(f"weights of shape {weights.shape} do not fit a truth of {truth.shape}")
     padded = stack_padded([truth.astype(np.result_type(truth, rows)), *rows], truth)
-    errors = (np.abs(padded[1:] - padded[0]) ** 2).reshape(len(rows), -1).sum(axis=1)
+    errors = (np.abs(padded[1:] - padded[0]) ** 2).sum(axis=tuple(range(1, rows.ndim)))
     ratios = _decibels(errors, np.sum(np.abs(truth) ** 2))
     return ratios if is_history else float(ratios[0])
 
@@ -136,6 +136,16 @@ def _correlations(x: Array, y: Array, taps: int) -> Array:
     for i in range(x.shape[1]):
         sums[:, i] = scipy.fft.ifft(x_spectra[:, [i]].conj() * y_spectra, axis=0)[:taps]
     return sums if np.iscomplexobj(x) else sums.real
+
+
+def _gram(rows: Array, chosen: Array) -> Array:
+    """``Σ conj(u) uᵀ`` over the `chosen` regressors."""
+    size, places = rows.shape[1] * rows.shape[2], np.flatnonzero(chosen)
+    gram = np.zeros((size, size), rows.dtype)
+    for piece in np.array_split(places, 1 + len(places) // 1024):
+        block = rows[piece].reshape(len(piece), size)
+        gram += block.conj().T @ block
+    return gram
 
 
 def _block_toeplitz(lags: Array) -> Array:

@@ -13,6 +13,7 @@ from tapwise.core.history import stack_padded
 from tapwise.core.settings import Setting, positive
 from tapwise.core.signals import Array
 from tapwise.linear.levels import power
+from tapwise.linear.wrapping import at_work, checked_copy
 
 _LOGIT, _SPREAD = 0, 1
 _GREATEST_LOGIT = 4.0  # beyond it the slope vanishes, and the mixture could never come back
@@ -43,7 +44,7 @@ class Combination(Filter[_State]):
     step
         How fast the mixture moves; a pure number.
 
-    λ can be recorded as ``mixture``.
+    λ can be recorded as ``mixture``, and the mixed ``weights`` if both filters have them.
 
     References
     ----------
@@ -56,23 +57,44 @@ class Combination(Filter[_State]):
     step = Setting(positive)
 
     def __init__(self, first: Filter[Any], second: Filter[Any], *, step: float = 0.5) -> None:
-        if not (isinstance(first, Filter) and isinstance(second, Filter)):
-            raise TypeError("Combination takes two filters, such as NLMS(32) and RLS(32)")
-        self.first, self.second, self.step = copy.deepcopy(first), copy.deepcopy(second), step
+        self._given, self.step = [checked_copy(first, self), checked_copy(second, self)], step
         self.latency = max(first.latency, second.latency)
         super().__init__(max(first.taps, second.taps), span=1)
 
     @property
+    def first(self) -> Any:
+        """The first filter as it has learned; a tuple if there are several outputs."""
+        return at_work([state.filters[0] for state in self._states], self._given[0])
+
+    @property
+    def second(self) -> Any:
+        """Likewise the second."""
+        return at_work([state.filters[1] for state in self._states], self._given[1])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"first": self._given[0], "second": self._given[1]}
+
+    @property
+    def recordable(self) -> tuple[str, ...]:
+        return ("weights",) * _has_response(self) + super().recordable
+
+    @property
     def weights(self) -> Array:
         """The mixed impulse response, if both filters have one."""
+        if not _has_response(self):
+            raise AttributeError(
+                "this Combination has no weights, since one of its filters has no impulse "
+                "response; look at .first and .second"
+            )
         return self._per_output([_mixed_weights(state) for state in self._states_or_blank()])
 
     def _states_or_blank(self) -> list[_State]:
         return self._states or [self._new_state(1, np.dtype(np.float64))]
 
     def _new_state(self, channels: int, dtype: np.dtype[Any]) -> _State:
-        filters = copy.deepcopy([self.first, self.second])
-        waits = self.latency - self.first.latency, self.latency - self.second.latency, self.latency
+        filters = copy.deepcopy(self._given)
+        waits = *(self.latency - member.latency for member in filters), self.latency
         return _State(filters, [np.zeros(wait, dtype) for wait in waits], np.zeros(2))
 
     def _learn(self, state: _State, line: Array, d: Array, output: Array, trace: Array) -> None:
@@ -82,6 +104,12 @@ class Combination(Filter[_State]):
             queue = np.concatenate([state.queues[index], signal])
             signals[index], state.queues[index] = queue[: len(d)], queue[len(d) :].copy()
         _mix(state.mixing, signals[0], signals[1], signals[2], output, trace, self.step)
+
+
+def _has_response(member: Filter[Any]) -> bool:
+    if isinstance(member, Combination):
+        return all(map(_has_response, member._given))
+    return hasattr(type(member), "weights") and "impulse response" not in member.exempt
 
 
 def _mixed_weights(state: _State) -> Array:

@@ -18,6 +18,7 @@ from tapwise.core.delay_line import newest
 from tapwise.core.filter import Filter
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
+from tapwise.linear.wrapping import at_work, checked_copy
 
 MAX_TERMS = 4096
 _CHUNK = 8192  # samples expanded at a time
@@ -37,7 +38,7 @@ class _Expansion(Filter[_State]):
     _buffers_input = True
 
     def __init__(self, filter: Filter[Any], memory: int = 1) -> None:
-        self.filter = copy.deepcopy(_checked(filter))
+        self._given = checked_copy(filter, self)
         self.latency = filter.latency
         super().__init__(filter.taps, span=memory)
 
@@ -46,13 +47,22 @@ class _Expansion(Filter[_State]):
         """The terms, as columns, for all but the first ``memory − 1`` rows of `x`."""
 
     @property
+    def filter(self) -> Any:
+        """The linear filter as it has learned; a tuple if there are several outputs."""
+        return at_work([state.filter for state in self._states], self._given)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"filter": self._given}
+
+    @property
     def weights(self) -> Array:
         """The linear filter's weights, of shape ``(length, terms[, outputs])``."""
-        filters: list[Any] = [state.filter for state in self._states] or [self.filter]
+        filters: list[Any] = [state.filter for state in self._states] or [self._given]
         return self._per_output([member.weights for member in filters])
 
     def _new_state(self, channels: int, dtype: np.dtype[Any]) -> _State:
-        state = _State(copy.deepcopy(self.filter))
+        state = _State(copy.deepcopy(self._given))
         state.filter.apply(self._expand(np.zeros((self._span - 1, channels), dtype)))
         return state
 
@@ -97,7 +107,7 @@ class Volterra(_Expansion):
     """
 
     def __init__(self, filter: Filter[Any], *, order: int = 2, memory: int | None = None) -> None:
-        memory = min(_checked(filter).taps, 8) if memory is None else memory
+        memory = min(checked_copy(filter, self).taps, 8) if memory is None else memory
         super().__init__(filter, whole("memory", memory, most=MAX_TERMS))
         self._order = whole("order", order, most=16)
 
@@ -160,12 +170,6 @@ class WidelyLinear(_Expansion):
 
     def _expand(self, x: Array) -> Array:
         return np.hstack([x, x.conj()])
-
-
-def _checked(filter: object) -> Filter[Any]:
-    if not isinstance(filter, Filter):
-        raise TypeError(f"an expansion takes a linear filter, such as RLS(8), not {filter!r}")
-    return filter
 
 
 @lru_cache(maxsize=8)

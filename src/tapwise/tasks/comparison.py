@@ -40,7 +40,9 @@ class Comparison:
 
     def __repr__(self) -> str:
         lines = (
-            f"  {name}: {settled:.1f} dB" + (f", {lost} trials diverged" if lost else "")
+            f"  {name}: all {lost} trials diverged"
+            if lost and np.isnan(settled)
+            else f"  {name}: {settled:.1f} dB" + (f", {lost} trials diverged" if lost else "")
             for (name, settled), lost in zip(
                 self.settled_db.items(), self.diverged.values(), strict=True
             )
@@ -86,7 +88,11 @@ def compare(
 
     def run_trial(index: int) -> None:
         x, d, *clean = scene(generators[index])
-        truth = as_signal(clean[0] if clean else d, "d")
+        d = as_signal(d, "d")
+        truth = as_signal(clean[0], "the noise-free d") if clean else d
+        if len(truth) != len(d) or truth.size != d.size:
+            raise ValueError(f"the noise-free d has shape {truth.shape}, but d has {d.shape}")
+        truth = truth.reshape(d.shape)
         for name, member in named.items():
             squared = _squared_errors(copy.deepcopy(member), x, d, truth)
             known = np.zeros(len(truth), bool) if squared is None else ~np.isnan(squared)
