@@ -176,3 +176,23 @@ def test_refusals():
     ]:
         with pytest.raises(ValueError, match=message):
             tw.equalize(*arguments, **{"constellation": "16qam"} | options)
+
+
+@pytest.mark.parametrize("gain", [1e-3, 0.1, 30, 1e6])
+@pytest.mark.parametrize(("place", "tail"), [(1501, 0), (2519, 2000)])
+def test_a_leap_in_level_costs_only_the_symbols_around_it(gain, place, tail):
+    sent, received = link(seed=place)
+    received = np.r_[received, 0.04 * white(tail, 1, is_complex=True)]
+    received[place:] *= gain
+    result = tw.equalize(received, sent[:300], constellation="16qam")
+    assert (
+        result.locked and errors(result, sent) < 5 and np.isnan(result.symbols[:3900]).sum() < 110
+    )
+
+
+@pytest.mark.parametrize("period", [8, 16])
+def test_a_long_preamble_that_repeats(period):
+    sent, _ = link(seed=period)
+    sent[:320] = np.resize(sent[:period], 320)
+    received = transmit(sent, CHANNEL, 27, np.random.default_rng(1), offset=0.003)
+    assert errors(tw.equalize(received, sent[:320], constellation="16qam"), sent) == 0

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
 
 import numba
 
@@ -22,3 +24,16 @@ def run_each(job: Callable[[int], Result], count: int, *, work: float) -> list[R
         return [job(index) for index in range(count)]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(job, range(count)))
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For small matrices, on which the thread pools of NumPy and SciPy only wait for each other."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache  # finding them takes milliseconds
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (its pool must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

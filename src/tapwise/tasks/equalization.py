@@ -1,21 +1,20 @@
 """Recovering the symbols that were sent through a dispersive channel."""
 
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from tapwise.core import signals
 from tapwise.core.saving import Saveable, fields_of
 from tapwise.core.settings import nonnegative, positive, whole
 from tapwise.core.signals import Array
 from tapwise.tasks.equalizer import search
+from tapwise.tasks.equalizer.attempts import best_attempt
 from tapwise.tasks.equalizer.constellations import Constellation, constellation_of
 from tapwise.tasks.equalizer.link import Link
-from tapwise.tasks.equalizer.loop import Equalizer, decide
+from tapwise.tasks.equalizer.loop import Equalizer
 from tapwise.tasks.equalizer.tracking import track, with_best_phase
 from tapwise.tasks.estimate import as_recording, decibels
 
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 _LEAST_KNOWN = 8
 _LEAST_BLIND = 200
 _MOST_SAMPLES_PER_SYMBOL = 1024
-_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
-_JUDGED = 1024  # symbols in each of the stretches that must all be locked
 
 
 @dataclass(eq=False, repr=False)
@@ -62,7 +59,7 @@ class EqualizerModel(Saveable):
         x, constellation = _one_signal(received, "received"), constellation_of(self.points)
         known = None if training is None else _one_signal(training, "training")
         link = _link(x, known, constellation, self.samples_per_symbol)
-        link = (self.levelled and link.levelled()) or link
+        link = (self.levelled and link.levelled(faint_too=True)) or link
         everything = range(len(link.known))
         soft, _ = track(link, with_best_phase(link, self.equalizer, everything), everything, 0)
         return _as_sent(soft, constellation, x)
@@ -179,12 +176,7 @@ def equalize(
     link = _link(x, known, points, spacing)
     _check_enough(link, blind=known is None)
 
-    best = _attempt(link, levelled=False)
-    if best is None or not search.is_open(link, best.worst, search.CLEAR):
-        # The level may fade or jump. Data can look like that too, so it is only a second try.
-        level = link.levelled()
-        other = level and _attempt(level, levelled=True)
-        best = other if other and (best is None or other.misfit < best.misfit) else best
+    best = best_attempt(link)
     if best is None:
         raise ValueError(
             "training was not found in received; check that it holds the first symbols sent, and "
@@ -204,39 +196,6 @@ def equalize(
         phase=best.phase,
         constellation=points.given,
         model=EqualizerModel(points.given, spacing, equalizer, best.levelled),
-    )
-
-
-class _Attempt(NamedTuple):
-    design: search.Design
-    levelled: bool
-    sent: range
-    soft: Array
-    phase: Array
-    indices: Array
-    misfit: float
-    worst: float
-    """The misfit of the worst stretch."""
-
-
-def _attempt(link: Link, *, levelled: bool) -> _Attempt | None:
-    """Design an equalizer and run it; None if there is training and it was not found."""
-    with _thread_pools().limit(limits=1, user_api="blas"):  # they hinder small matrices
-        design, fits_training = search.best_design(link)
-        if not fits_training and link.trained:
-            return None
-        sent = link.sent(design.delay)
-        soft, phase = track(link, design.equalizer, sent, design.symbols.start)
-    errors, points = np.empty(len(soft)), link.constellation
-    indices = decide(soft, link.known, points.points, points.grid, errors)
-    stretches = np.array_split(
-        errors[sent.start : sent.stop], 1 + len(sent) // max(_JUDGED, len(sent) // 64)
-    )
-    stretches = [kept for each in stretches if len(kept := each[each >= 0])] or [np.array([np.inf])]
-    counts, means = np.array([(len(each), each.mean()) for each in stretches]).T
-    worst = means[counts >= counts.max() / 8].max()
-    return _Attempt(
-        design, levelled, sent, soft, phase, indices, np.average(means, weights=counts), worst
     )
 
 

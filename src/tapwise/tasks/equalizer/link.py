@@ -17,6 +17,7 @@ _SPIKE = 30.0  # a sample with this many times the power of those around it coun
 _CLEAR_OFFSET = 16.0  # a mean is taken out when its square passes this many times its variance
 _FADING = 0.03  # the least deviation of the level that is worth taking out
 _FASTEST_FADING = 0.5  # radians a block
+_LEAP = 4.0  # in amplitude, within two blocks
 
 
 @dataclass
@@ -79,18 +80,33 @@ class Link:
             start, len(self.samples) if reaches_end else max(loud[-1] * block, start + block)
         )
 
-    def levelled(self) -> "Link | None":
-        """The link with changes of level taken out, or None if it has none."""
+    @property
+    def has_faint_end(self) -> bool:
+        """Whether there is more than a moment of quiet before or after the signal."""
+        return len(self.samples) - len(self.active) > 4 * _BLOCK * self.spacing
+
+    def levelled(self, *, faint_too: bool = False) -> "Link | None":
+        """The link with changes of level taken out, or None if it has none.
+
+        Stretches 30 dB down are taken for silence and do not count, unless `faint_too`.
+        """
         block, power = _BLOCK * self.spacing, self._powers()
         if len(self.gaps):
             power[self.gaps[: len(power) * block].reshape(-1, block).any(axis=1)] = 0
-        weights = _BLOCK * (power > 1e-2 * _QUIET)
+        weights = _BLOCK * (power > (0 if faint_too else 1e-2 * _QUIET))
         logs = np.log(np.where(weights > 0, power, 1))
         level = np.exp(smooth_with_jumps(logs + 0j, 1.0 * weights, _FASTEST_FADING).level.real / 2)
         if not len(level) or level.std() < _FADING:
             return None
         gains = np.interp(np.arange(len(self.samples)) / block - 0.5, np.arange(len(level)), level)
-        return replace(self, samples=self.samples / gains)
+        link = replace(self, samples=self.samples / gains)
+        # Around a leap the gain is too uncertain, and a wrong one would throw the loops off.
+        leaps = np.flatnonzero(abs(np.log(level[2:] / level[:-2])) > np.log(_LEAP)) + 1
+        if len(leaps):
+            lost = np.isin(np.arange(len(gains)) // block, leaps)
+            link.samples[lost] = 0
+            link.gaps = np.maximum(lost, self.gaps if len(self.gaps) else 0.0)
+        return link
 
     def _powers(self) -> Array:
         block = _BLOCK * self.spacing

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erfc
 
+from tapwise.core.signals import Array
 from tapwise.tasks.equalizer import design
 from tapwise.tasks.equalizer.acquisition import Found, find_training
 from tapwise.tasks.equalizer.blind import blind_starts
@@ -18,6 +19,7 @@ CLEAR = 0.045
 _FEEDBACK_PAYS = 0.95
 _BLIND_EXCERPT = 8192
 _AMPLE_TRAINING = 256  # with this much, a blind start can do no better
+_PHRASE = 16  # symbols; a run this long seldom recurs by chance
 
 
 class Design(NamedTuple):
@@ -68,11 +70,7 @@ def _designs(link: Link, found: Found | None) -> Iterator[tuple[Design, bool]]:
                 Design(equalizer, symbols, found.delay, done),
                 found.sure or _agrees(link, done, symbols),
             )
-        if (
-            found.sure
-            and np.count_nonzero(~np.isnan(known)) >= _AMPLE_TRAINING
-            and not np.isnan(known).any()
-        ):
+        if found.sure and _is_ample(known):
             return
 
     unaided = replace(link, known=np.full_like(link.known, np.nan), trained=0)
@@ -86,6 +84,14 @@ def _designs(link: Link, found: Found | None) -> Iterator[tuple[Design, bool]]:
         blind = _shifted(link, Design(equalizer, symbols, delay, done), shift, 1)
         aligned = None if found is None else _aligned(link, blind)
         yield aligned or blind, aligned is not None
+
+
+def _is_ample(known: Array) -> bool:
+    """Whether training is long, unbroken and varied. A repeated pattern teaches little."""
+    if len(known) < _AMPLE_TRAINING or np.isnan(known).any():
+        return False
+    phrases = {known[n : n + _PHRASE].tobytes() for n in range(len(known) - _PHRASE)}
+    return len(phrases) > _AMPLE_TRAINING // 2
 
 
 def _agrees(link: Link, done: Pass, symbols: range) -> bool:
