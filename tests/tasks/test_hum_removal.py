@@ -122,3 +122,35 @@ def test_the_smoother_solves_its_penalized_least_squares():
     np.testing.assert_allclose(
         pull, np.vdot(stiffness, pull) / np.vdot(stiffness, stiffness) * stiffness, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("mains", [49, 51, 59, 61])
+def test_mains_that_runs_off_speed(mains):
+    result = tw.remove_hum(WANTED + 3 * mains_hum(COUNT, RATE, 7, frequency=mains), RATE)
+    assert result.frequency == pytest.approx(mains, abs=0.1) and sdr(result.clean, WANTED) > 20
+
+
+@pytest.mark.parametrize(("frequency", "share"), [(49, 0.4), (61.74, 1), (98, 1)])
+def test_bass_notes_are_not_hum(frequency, share):
+    n = np.arange(COUNT)
+    note = np.sin(2 * np.pi * frequency * n / RATE) * (n < share * COUNT)
+    assert not tw.remove_hum(WANTED + 3 * note, RATE).found
+
+
+def test_brief_hum_in_a_long_recording():
+    wanted, inside = coloured(600_000, 8), slice(104_500, 108_000)
+    x = wanted.copy()
+    x[inside] += HUM[:3500]
+    assert sdr(tw.remove_hum(x, RATE).clean[inside], wanted[inside]) > 15
+    assert not tw.remove_hum(wanted, RATE).found
+
+
+def test_a_harmonic_that_folds_onto_the_first_is_not_subtracted_too():
+    for seed in range(30):
+        wanted, hum = coloured(64, seed), 5 * np.sin(2 * np.pi * 50 / 250 * np.arange(64) + seed)
+        assert np.var(tw.remove_hum(wanted + hum, 250).clean - wanted) <= 1.001 * np.var(hum)
+
+
+def test_half_the_samples_missing():
+    x = np.where(np.random.default_rng(9).random(COUNT) < 0.5, np.nan, WANTED + HUM)
+    assert np.nanmean((tw.remove_hum(x, RATE).clean - WANTED) ** 2) < 0.02

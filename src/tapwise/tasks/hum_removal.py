@@ -170,9 +170,8 @@ def _nominals(samples: int, rate: float, frequency: float | None) -> list[float]
 def _find(
     rows: list[Array], gaps: list[Array], nominals: list[float], *, asked: bool
 ) -> Hum | None:
-    sightings = survey(rows, nominals) if nominals else []
-    for sighting in sorted(sightings, key=lambda sighting: -sighting.score):
-        if sighting.lines.any() and (asked or _looks_like_mains(sighting)):
+    for sighting in survey(rows, nominals) if nominals else ():
+        if asked or _looks_like_mains(sighting):
             hum = follow_hum(rows, gaps, sighting)
             if hum.present.any():
                 return hum

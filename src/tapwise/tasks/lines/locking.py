@@ -14,7 +14,8 @@ def lock(seen: Array, orders: Array, usable: Array, widest: Array, wander: Array
 
     Each row of `seen` is one harmonic of one channel; `orders`, `usable` and `widest` (the
     bandwidth that its amplitude may have) have a row for each too. What turns all their
-    amplitudes together is moved into the phase, which is then smoothed as a whole.
+    amplitudes together is moved into the phase, which is then smoothed as a whole. If no line
+    is there, `wander` itself is returned.
     """
     turning, miss, precision = (np.zeros(len(wander)) for _ in range(3))
     turning_weight = np.zeros(len(wander) - 1)

@@ -19,7 +19,8 @@ _SPARE_ORDERS = 7  # tried beyond the highest line, since locking brings out fai
 # stand out must keep to the carrier, or a wanted tone nearby would pass for it.
 _WIDE, _NARROW = 1.0, 0.125
 _APART = 0.06  # of the mains frequency: the least distance between two lines after folding
-_GAP_ROUNDS = 3
+_LEAST_GAP_ROUNDS, _MOST_GAP_ROUNDS = 3, 12
+_LEFT_IN_GAPS = 0.003  # the share of the amplitude that may still be missed
 
 
 @dataclass
@@ -72,19 +73,22 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
 
     hums = [np.zeros(samples, row.dtype) for row in rows]
     present, sounding = np.zeros(stands_out.shape, bool), np.zeros(usable.shape, bool)
+    # A folded line may land on another, so it is fitted to what the lines before it have left.
+    groups = np.split(np.arange(len(orders)), np.flatnonzero(is_folded(orders, frequency)))
 
     def fit(c: int) -> None:
         carrier = Carrier(steady.phase + wander, steady.hop)
-        seen = carrier.demodulate(rows[c], orders)
-        for k in range(len(orders)):
-            seen[k] = amplitude(seen[k], usable[c], widest[c, k])
-        present[c], sounding[c] = seen.any(axis=1), seen.any(axis=0)
-        seen[mirrored] /= 2
-        hums[c][:] = 0
-        carrier.add(seen[present[c]], orders[present[c]], hums[c])
+        hums[c][:], sounding[c] = 0, False
+        for group in groups:
+            seen = carrier.demodulate(rows[c] - hums[c] if group[0] else rows[c], orders[group])
+            for row, k in zip(seen, group, strict=True):
+                row[:] = amplitude(row, usable[c], widest[c, k]) / (2 if mirrored[k] else 1)
+            present[c, group] = there = seen.any(axis=1)
+            sounding[c] |= seen.any(axis=0)
+            carrier.add(seen[there], orders[group][there], hums[c])
 
     wander = relock(leads, 2)
-    for rounds_left in range(_GAP_ROUNDS if any(map(len, gaps)) else 0, -1, -1):
+    for rounds_left in range(max(_gap_rounds(missing, hop) for missing in gaps), -1, -1):
         wander = relock(stands_out, 1)
         run_each(fit, len(rows), work=20.0 * samples * present.size)
         for row, hum, missing in zip(rows, hums, gaps, strict=True):
@@ -95,6 +99,18 @@ def follow_hum(rows: list[Array], gaps: list[Array], sighting: Sighting) -> Hum:
     return Hum(
         hums, Carrier(steady.phase + wander, steady.hop), orders, present, np.max(sounding, axis=0)
     )
+
+
+def _gap_rounds(gaps: Array, hop: int) -> int:
+    """Each round cuts what is missed of a line to the share of its samples that are gaps."""
+    if not len(gaps):
+        return 0
+    shares = np.bincount(gaps // hop) / hop
+    partly = shares[(shares > 0) & (shares < 1)]
+    rounds = (
+        np.log(_LEFT_IN_GAPS) / np.log(np.median(partly)) if len(partly) > len(shares) / 2 else 0
+    )
+    return int(np.clip(rounds, _LEAST_GAP_ROUNDS, _MOST_GAP_ROUNDS))
 
 
 def _hop(frequency: float, orders: Array, samples: int) -> int:

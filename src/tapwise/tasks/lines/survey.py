@@ -1,5 +1,6 @@
 """Deciding whether a recording holds mains hum, and at what frequency."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +16,13 @@ _FRAME_CYCLES = 100
 _MOST_FRAMES = 48
 _FLOOR_BINS = 31
 _TOLERANCE = 0.016  # how far the mains may be from its nominal frequency
+_OFF_SPEED = 0.006  # on a small grid it may be this much further off, but so may a bass note
+_OUTLASTS_A_NOTE = 4  # frames
+_STEADY = 8.0  # over its neighbours in three frames of four
 _CANDIDATES = 161
 _FALSE_ALARM = 1e-5
+_FALSE_ALARM_IN_PART = 1e-12
+_BRIEF_ORDERS = 12  # brief hum is sought up to this harmonic
 _DYNAMIC_RANGE = 1e-13
 _LOWEST_BIN = 3
 _FOLDED_ORDERS = 7  # harmonics up to this order are sought past the Nyquist frequency
@@ -44,32 +50,72 @@ def is_folded(orders: Array | int, frequency: float) -> Array:
     return np.asarray(orders) > max(1, 0.5 / frequency * (1 + _TOLERANCE / 4))
 
 
-def survey(rows: list[Array], nominals: list[float]) -> list[Sighting]:
-    """Look for lines near the multiples of each nominal frequency, in channels with no gaps."""
-    frame = min(len(rows[0]), scipy.fft.next_fast_len(round(_FRAME_CYCLES / min(nominals)), True))
+def survey(rows: list[Array], nominals: list[float]) -> Iterator[Sighting]:
+    """Look for lines near the multiples of each nominal frequency, in channels with no gaps.
+
+    The likeliest come first: those of the whole recording, then those of a mains that runs off
+    speed, then those of hum so brief that the frames spread over the whole have missed it.
+    """
+    samples = len(rows[0])
+    frame = min(samples, scipy.fft.next_fast_len(round(_FRAME_CYCLES / min(nominals)), True))
     highest = MOST_HARMONICS * max(nominals) * (1 + _TOLERANCE)
-    contrast = np.array([_contrast(row, frame, highest, len(rows)) for row in rows])
-    return [_sight(contrast, frame, nominal) for nominal in nominals]
+
+    def sightings(contrast: Array, centres: list[float]) -> list[Sighting]:
+        found = (_sight(contrast, frame, centre) for centre in centres)
+        return sorted((each for each in found if each.lines.any()), key=lambda each: -each.score)
+
+    ratios = [_ratios(row, frame, highest) for row in rows]
+    contrast = np.array([_contrast(each, _FALSE_ALARM / len(rows)) for each in ratios])
+    yield from sightings(contrast, nominals)
+
+    if samples >= _OUTLASTS_A_NOTE * frame:
+        centres = [f * (1 + side * _OFF_SPEED) for f in nominals for side in (-1, 1)]
+        for sighting in sightings(contrast, centres):
+            if any(_is_steady(each, folded(sighting.frequency) * frame) for each in ratios):
+                yield sighting
+
+    parts = -(-samples // (_MOST_FRAMES * frame))
+    if parts > 1:
+        highest *= _BRIEF_ORDERS / MOST_HARMONICS
+        contrast[:] = 0
+        for row, greatest in zip(rows, contrast, strict=True):
+            for piece in np.array_split(row, parts):
+                local = _contrast(_ratios(piece, frame, highest), _FALSE_ALARM_IN_PART)
+                np.maximum(greatest[: len(local)], local, out=greatest[: len(local)])
+        yield from sightings(contrast, nominals)
 
 
-def _contrast(row: Array, frame: int, highest: float, channels: int) -> Array:
-    """Each bin's power over its neighbours', averaged over frames. Chance stays below 1."""
+def _is_steady(ratios: Array, place: Array | float) -> bool:
+    """Whether a line near the bin `place` lasts throughout."""
+    near = ratios[:, max(int(place) - 1, 0) : int(place) + 3]
+    return bool(near.size and np.quantile(near.max(axis=1), 0.25) > _STEADY)
+
+
+def _ratios(row: Array, frame: int, highest: float) -> Array:
+    """Each bin's power over its neighbours', in frames spread over `row` that are not silent."""
     count = min(_MOST_FRAMES, 2 * len(row) // frame - 1)
     starts = np.linspace(0, len(row) - frame, count).astype(int)
     frames = np.array([row[start : start + frame] for start in starts], float)
     frames = frames[np.ptp(frames, axis=1) > 0]
     bins = min(frame // 2 + 1, int(highest * frame) + _FLOOR_BINS)
     if not len(frames):
-        return np.zeros(bins)
+        return np.zeros((0, bins))
     frames -= frames.mean(axis=1, keepdims=True)
     frames *= np.hanning(frame) / abs(frames).max()
     power = abs(scipy.fft.rfft(frames)[:, :bins]) ** 2
     power += _DYNAMIC_RANGE * power.max()
-    mean = (power / _running_median(power)).mean(axis=0)
-    typical = gammainccinv(len(frames), 0.5) / len(frames)
+    return power / _running_median(power)
+
+
+def _contrast(ratios: Array, false_alarm: float) -> Array:
+    """The mean of `ratios` over frames, scaled so that chance stays below 1."""
+    if not len(ratios):
+        return np.zeros(ratios.shape[1])
+    mean = ratios.mean(axis=0)
+    typical = gammainccinv(len(ratios), 0.5) / len(ratios)
     # Overlap, and the scatter of the medians, leave the frames worth fewer than they are.
-    worth = 0.6 * len(frames)
-    rare = gammainccinv(worth, _FALSE_ALARM / channels) / worth
+    worth = 0.6 * len(ratios)
+    rare = gammainccinv(worth, false_alarm) / worth
     floor = np.maximum(_running_median(mean[np.newaxis])[0] / typical, 1 / np.log(2))
     return mean / (floor * rare)
 

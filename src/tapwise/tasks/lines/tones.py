@@ -124,7 +124,10 @@ def _fitted(tone: Tone, signal: Array, gaps: Array, rounds: int = 1) -> Tone | N
     usable = tone.carrier.usable(len(piece), inside)
     for _ in range(rounds):
         seen = Carrier(phase, tone.hop).demodulate(piece, _FIRST)
-        phase = lock(seen, _FIRST, usable[np.newaxis], np.array([_WIDEST]), phase)
+        locked = lock(seen, _FIRST, usable[np.newaxis], np.array([_WIDEST]), phase)
+        if locked is phase:
+            return None
+        phase = locked
     seen = Carrier(phase, tone.hop).demodulate(piece, _FIRST)
     level = amplitude(seen[0], usable, _WIDEST)
     return Tone(tone.start, tone.stop, tone.hop, phase, level) if level.any() else None
