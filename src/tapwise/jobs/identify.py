@@ -13,6 +13,8 @@ from tapwise.jobs.run import FileRun, Progress, keywords
 from tapwise.report.summary import Summary
 from tapwise.tasks.identification import Identification, NonlinearIdentification, identify
 
+_POOR_DB = 3.0
+
 
 def identify_files(
     measured: Path,
@@ -52,6 +54,10 @@ def identify_files(
         run.summary.notes += pairing_hints(
             y.names, result.fit_db, result, first="output", second="input"
         )
+        if not nonlinear and np.min(result.fit_db) < _POOR_DB:
+            run.summary.notes.append(
+                "If the system is not linear, or never comes to rest, try --nonlinear."
+            )
         if output and nonlinear:
             run.summary.notes.append(
                 f"A nonlinear model has no impulse response, so {output} holds its output."

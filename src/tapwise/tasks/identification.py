@@ -10,6 +10,7 @@ from tapwise.core.saving import fields_of
 from tapwise.core.signals import Array
 from tapwise.tasks.estimate import as_recording, per_output, shown
 from tapwise.tasks.linear_system import fit_system
+from tapwise.tasks.long_response import long_responses, with_long_responses
 from tapwise.tasks.narx.start import initial_samples
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Identification:
 
     def __repr__(self) -> str:
         if not np.any(self.found):
-            return "Identification(found no response: x does not explain y)"
+            return "Identification(found no response: x does not explain y; try nonlinear=True)"
         return (
             f"Identification({len(self.weights)} taps from lag {self.first_lag}, "
             f"delay={shown(self.delay)}, fit_db={shown(self.fit_db)})"
@@ -87,7 +88,7 @@ class NonlinearIdentification(Identification):
 
     def __repr__(self) -> str:
         if not np.any(self.found):
-            return super().__repr__()
+            return "Identification(found no response: x does not explain y)"
         return (
             f"Identification({' | '.join(map(str, self.model.systems))}, "
             f"fit_db={shown(self.fit_db)}, linear_fit_db={shown(self.linear_fit_db)})"
@@ -122,16 +123,22 @@ def identify(x: Any, y: Any, *, nonlinear: bool = False) -> Identification:
             f"x has {len(inputs)} record(s) and y has {len(outputs)}; give an output for each "
             "input. A list of arrays is a list of records: join channels with np.column_stack"
         )
-    linear = _identify_linear(inputs, outputs)
-    return _identify_nonlinear(inputs, outputs, linear) if nonlinear else linear
+    linear, long = _identify_linear(inputs, outputs)
+    return _identify_nonlinear(inputs, outputs, linear, long) if nonlinear else linear
 
 
-def _identify_linear(inputs: list[Array], outputs: list[Array]) -> Identification:
-    model, responses = fit_system(inputs, outputs)
+def _identify_linear(
+    inputs: list[Array], outputs: list[Array]
+) -> tuple[Identification, list[bool]]:
+    """The linear model, and which of its outputs have the response of a recursion."""
+    model, short = fit_system(inputs, outputs)
+    long = long_responses(inputs, outputs, model, np.array([each.fit_db for each in short]))
+    responses = [better or response for better, response in zip(long, short, strict=True)]
+    model = with_long_responses(model, long) if any(long) else model
     y = outputs[0]
     gains = model.weights.sum(axis=0, dtype=np.result_type(model.weights, np.float64))
     offsets = model.offset.ravel() - model.level.ravel() @ gains.reshape(model.level.size, -1)
-    return Identification(
+    result = Identification(
         weights=model.weights.copy(),
         first_lag=model.first_lag,
         offset=per_output(offsets, y),
@@ -140,14 +147,15 @@ def _identify_linear(inputs: list[Array], outputs: list[Array]) -> Identificatio
         found=per_output([response.path is not None for response in responses], y),
         model=model,
     )
+    return result, list(map(bool, long))
 
 
 def _identify_nonlinear(
-    inputs: list[Array], outputs: list[Array], linear: Identification
+    inputs: list[Array], outputs: list[Array], linear: Identification, long: list[bool]
 ) -> NonlinearIdentification:
     from tapwise.tasks.narx.fitting import find_model
 
-    model, fits = find_model(inputs, outputs, linear.model, np.atleast_1d(linear.fit_db))
+    model, fits = find_model(inputs, outputs, linear.model, np.atleast_1d(linear.fit_db), long)
     fit_db, linear_fit_db = (per_output(column, outputs[0]) for column in fits.T)
     beaten = np.array([not system.is_linear for system in model.systems])
     found = per_output(linear.found | beaten, outputs[0])

@@ -10,6 +10,7 @@ from tapwise.tasks.distortion.model import DistortionModel
 from tapwise.tasks.lags import power
 from tapwise.tasks.narx.forward import fit_curves
 from tapwise.tasks.narx.model import NonlinearModel, Recursion, System
+from tapwise.tasks.narx.records import OneOutput, each_output
 from tapwise.tasks.narx.search import Search
 from tapwise.tasks.narx.stretches import stretches
 from tapwise.tasks.narx.table import Excerpt
@@ -27,53 +28,52 @@ _MOST_HIDDEN_BY_A_WEIGHT = 20
 
 
 def find_model(
-    inputs: list[Array], outputs: list[Array], linear: PathModel, linear_fit_db: Array
+    inputs: list[Array], outputs: list[Array], linear: PathModel, fits_db: Array, long: list[bool]
 ) -> tuple[NonlinearModel, Array]:
     """The best model of some records, given their `linear` one and its held-back fit.
 
-    Also returns a row for each output: its held-back fit in dB, and the linear model's.
+    `long` marks the outputs whose path is the response of a recursion. Also returns a row for
+    each output: its held-back fit in dB, and the linear model's.
     """
-    kind = np.result_type(np.float64, *{record.dtype for record in inputs + outputs})
-    xs, ys = [], []
-    for x, y in zip(inputs, outputs, strict=True):
-        size = min(len(x), len(y))
-        xs.append(x[:size].reshape(size, -1).astype(kind))
-        ys.append(y[:size].reshape(size, -1).astype(kind))
-    weights = linear.weights.reshape(len(linear.weights), linear.level.size, -1)
-
-    def find(column: int) -> tuple[System, list[float]]:
-        offset = np.array(linear.offset.flat[column])
-        path = PathModel(weights[..., column], linear.first_lag, linear.level.ravel(), offset)
-        return _find_system(xs, [y[:, column] for y in ys], path, float(linear_fit_db[column]))
-
-    found = for_each_output(find, ys[0])
+    problem_of = each_output(inputs, outputs, linear, fits_db)
+    found = for_each_output(
+        lambda column: _find_system(problem_of(column).in_full_precision(), long[column]),
+        outputs[0].reshape(len(outputs[0]), -1),
+    )
     model = NonlinearModel([system for system, _ in found], outputs[0].ndim == 2)
     return model, np.array([fits for _, fits in found])
 
 
-def _find_system(
-    inputs: list[Array], outputs: list[Array], path: PathModel, fit_db: float
-) -> tuple[System, list[float]]:
+def start_search(problem: OneOutput) -> Search | None:
+    """A search among the rivals of the path, unless there are too few samples."""
+    inputs, outputs, path = problem.inputs, problem.outputs, problem.path
     plain = _plain_system(inputs, outputs, path)
-    errors = _errors(plain, inputs, outputs)
+    errors = [y - plain.sources(x)[:, -1] for x, y in zip(inputs, outputs, strict=True)]
     if sum(np.count_nonzero(~np.isnan(error)) for error in errors) < _LEAST_SAMPLES:
-        return plain, [fit_db, fit_db]
+        return None
     bench = Bench(inputs, _without_outliers(outputs, errors))
-    search = Search(bench, plain, path, _optimism(path, outputs, errors, fit_db))
-    winners = search.winners()
-    if winners == [search.linear]:
-        return plain, [fit_db, fit_db]
+    return Search(bench, plain, path, _optimism(path, outputs, errors, problem.fit_db))
 
-    # The median of several runs has at most the median of their errors.
-    squares = np.median([trial.squares for trial in winners], axis=0)
+
+def refitted(problem: OneOutput, winners: list[Trial]) -> System:
+    """The system of the `winners`, fitted again with the hidden samples included."""
+    inputs, outputs = problem.inputs, problem.outputs
     system = replace(winners[0].system, recursions=[t.recursion for t in winners if t.recursion])
     outputs = _without_outliers(outputs, _errors(system, inputs, outputs))
     if isinstance(system.forward, DistortionModel) and not system.recursions:
-        system = replace(system, forward=fit_curves(inputs, outputs, path) or system.forward)
-    else:
-        excerpt = Excerpt(system, inputs, outputs, stretches(outputs, _SAMPLES, _STRETCH))
-        system = replace(system, recursions=[_refit(trial, excerpt) for trial in winners])
-    return system, bench.fits_db(squares, search.linear.squares)
+        return replace(system, forward=fit_curves(inputs, outputs, problem.path) or system.forward)
+    excerpt = Excerpt(system, inputs, outputs, stretches(outputs, _SAMPLES, _STRETCH))
+    return replace(system, recursions=[_refit(trial, excerpt) for trial in winners])
+
+
+def _find_system(problem: OneOutput, is_long: bool) -> tuple[System, list[float]]:
+    search = start_search(problem)
+    winners = search.winners(path_is_recursive=is_long) if search else []
+    if not search or (winners == [search.linear] and not search.linear.recursion):
+        return _plain_system(problem.inputs, problem.outputs, problem.path), [problem.fit_db] * 2
+    # The median of several runs has at most the median of their errors.
+    squares = np.median([trial.squares for trial in winners], axis=0)
+    return refitted(problem, winners), search.bench.fits_db(squares, search.linear.squares)
 
 
 def _plain_system(inputs: list[Array], outputs: list[Array], path: PathModel) -> System:

@@ -68,7 +68,7 @@ class Recursion:
 
     def bounds(self, guide: Array, leash: Any) -> Array:
         """The limits of each sample, with `guide`, the feed-forward output, between them."""
-        if self._is_linear_and_stable():
+        if not len(self.function.terms.support) and self.pole_radius() < 1:
             return np.array([guide - _HUGE, guide, guide + _HUGE])
         low, high = self.seen
         margin = _MARGIN * (high - low)
@@ -79,15 +79,16 @@ class Recursion:
         lower = np.maximum(np.minimum(low, guide) - margin, guide - leash)
         return np.array([lower, guide, np.minimum(np.maximum(high, guide) + margin, guide + leash)])
 
-    def _is_linear_and_stable(self) -> bool:
+    def pole_radius(self) -> float:
+        """The size of the largest pole of the linear part, which is stable below 1."""
         function, feedback, parts = self.function, self.lags.feedback, self.seen.shape[1]
-        if len(function.terms.support) or not len(feedback):
-            return not len(function.terms.support)
+        if not len(feedback):
+            return 0.0
         gains = function.slopes * function.terms.scales[:, None]
         companion = np.eye(parts * feedback.max(), k=-parts)
         columns = (parts * (feedback[:, None] - 1) + np.arange(parts)).ravel()
         companion[:parts, columns] = gains[: len(columns)].T
-        return bool(abs(np.linalg.eigvals(companion)).max() < 1)
+        return float(abs(np.linalg.eigvals(companion)).max())
 
     def run(
         self, inputs: Array, bounds: Array, forced: Array, history: Array

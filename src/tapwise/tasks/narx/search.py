@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tapwise.core.signals import Array
 from tapwise.tasks.narx import lags as propose
 from tapwise.tasks.narx.forward import fit_curves
 from tapwise.tasks.narx.model import Lags, System
@@ -30,47 +31,67 @@ class Search:
     """The candidates for one output. `optimism` is how much the linear path flatters itself."""
 
     def __init__(self, bench: Bench, plain: System, path: PathModel, optimism: float) -> None:
-        self._bench, self._path, self._optimism = bench, path, optimism
+        self.bench, self._path, self._optimism = bench, path, optimism
         self._excerpt = bench.excerpt(plain)
         self._spread = np.ma.masked_invalid(np.concatenate(bench.inputs)).std(axis=0).filled(0)
         self._stride = propose.stride_of(self._excerpt.y)
         self._recursive: list[Trial] = []
+        self._leader: Trial | None = None
         self._best = self.linear = self._handicapped(self._forward_trial(self._excerpt))
 
-    def winners(self) -> list[Trial]:
-        """The best candidate, or several whose median is safer."""
-        looks = propose.candidates(self._path, self._spread, max(map(len, self._bench.inputs)))
-        rows, y = self._excerpt.table(looks).one_step_rows(self._bench.used)
-        is_exact = self._bench.fits_db(self.linear.squares)[0] > _EXACT_DB
-        if is_exact or len(y) < _LEAST_ROWS:
+    def winners(self, *, path_is_recursive: bool) -> list[Trial]:
+        """The best candidate, or several whose median is safer.
+
+        A path that is the response of a recursion gives way to it, as that has a state.
+        """
+        if not (evidence := self._evidence()):
             return [self.linear]
-        every = 1 + len(y) // _MOST_ROWS
-        told = propose.telling(looks, rows[::every], y[::every], feedback=True)
-        self._try_linear_recursions(told)
-        self._try_without_feedback(
-            propose.telling(looks, rows[::every], y[::every], feedback=False)
-        )
+        told = propose.telling(*evidence, feedback=True)
+        self._try_linear_recursions(told, path_is_recursive)
+        self._try_without_feedback(propose.telling(*evidence, feedback=False))
         self._try_with_feedback(told)
         return self._committee()
 
-    def _try_linear_recursions(self, told: Lags) -> None:
+    def linear_recursion(self) -> Trial | None:
+        """The best linear recursion alone, if it beats the path."""
+        if evidence := self._evidence():
+            self._offer(self._linear_leader(propose.telling(*evidence, feedback=True)))
+        return None if self._best is self.linear else self._best
+
+    def _evidence(self) -> tuple[Lags, Array, Array] | None:
+        """The lags worth a look with their rows and outputs, or None if a search is pointless."""
+        looks = propose.candidates(self._path, self._spread, max(map(len, self.bench.inputs)))
+        rows, y = self._excerpt.table(looks).one_step_rows(self.bench.used)
+        is_exact = self.bench.fits_db(self.linear.squares)[0] > _EXACT_DB
+        if is_exact or len(y) < _LEAST_ROWS:
+            return None
+        every = 1 + len(y) // _MOST_ROWS
+        return looks, rows[::every], y[::every]
+
+    def _linear_leader(self, told: Lags) -> Trial | None:
         shapes = [(order, self._stride) for order in _STRIDED_ORDERS if self._stride > 1]
         leader = None
         for order, stride in shapes + [(order, 1) for order in _LINEAR_ORDERS]:
             lags = propose.window(told, len(self._spread), order, order + 1, stride)
-            trial = self._bench.attempt(self._excerpt, lags, 0)
-            if trial and (leader is None or self._bench.beats(trial, leader)):
+            trial = self.bench.attempt(self._excerpt, lags, 0)
+            if trial and (leader is None or self.bench.beats(trial, leader)):
                 leader = trial
+        return leader
+
+    def _try_linear_recursions(self, told: Lags, path_is_recursive: bool) -> None:
+        self._leader = leader = self._linear_leader(told)
         if leader and leader.recursion:
+            if path_is_recursive:
+                self._best = self.linear = leader
             self._offer(leader)
             table = self._excerpt.table(leader.recursion.lags)
-            start = with_gentle_atoms(table, self._bench.used, leader.recursion)
-            gentle = self._bench.refine(leader.system, table, start, is_gentle=True)
-            if self._bench.beats(gentle, leader):
+            start = with_gentle_atoms(table, self.bench.used, leader.recursion)
+            gentle = self.bench.refine(leader.system, table, start, is_gentle=True)
+            if self.bench.beats(gentle, leader):
                 self._offer(gentle)
 
     def _try_without_feedback(self, told: Lags) -> None:
-        bench, excerpt = self._bench, self._excerpt
+        bench, excerpt = self.bench, self._excerpt
         if curves := fit_curves(bench.inputs, bench.shown, self._path):
             curved = bench.excerpt(replace(excerpt.system, forward=curves))
             self._offer(trial := self._forward_trial(curved))
@@ -82,19 +103,19 @@ class Search:
             self._offer(bench.attempt(self._excerpt, lags, _ATOMS))
 
     def _try_with_feedback(self, told: Lags) -> None:
-        self._offer(self._bench.attempt(self._excerpt, told, _ATOMS))
+        self._offer(self.bench.attempt(self._excerpt, told, _ATOMS))
         leader, misses = None, 0
         for order in _ORDERS:
             lags = propose.window(told, len(self._spread), order, order + 1, self._stride)
-            self._offer(trial := self._bench.attempt(self._excerpt, lags, _ATOMS))
-            if trial and (leader is None or self._bench.beats(trial, leader)):
+            self._offer(trial := self.bench.attempt(self._excerpt, lags, _ATOMS))
+            if trial and (leader is None or self.bench.beats(trial, leader)):
                 leader, misses = trial, 0
             elif (misses := misses + 1) == 2 and self._stride == 1:
                 break
 
     def _forward_trial(self, excerpt: Excerpt) -> Trial:
         table = excerpt.table(propose.correction(self._path, self._spread, 0, 1))
-        return Trial(excerpt.system, self._bench.squares(table, table.guide))
+        return Trial(excerpt.system, self.bench.squares(table, table.guide))
 
     def _handicapped(self, trial: Trial) -> Trial:
         """Allow for the linear path having been fitted to the hidden samples too."""
@@ -105,21 +126,25 @@ class Search:
             return
         if trial.recursion and len(trial.recursion.lags.feedback):
             self._recursive.append(trial)
-        if self._bench.beats(trial, self._best):
+        if self.bench.beats(trial, self._best) and self.bench.is_evident(
+            trial, self.linear, self._stride
+        ):
             self._best = trial
 
     def _committee(self) -> list[Trial]:
-        best, strides = self._best, sum(map(len, self._bench.inputs)) / self._stride
+        best, strides = self._best, sum(map(len, self.bench.inputs)) / self._stride
         if (
             strides > (_FEW_STRIDES if self._stride > 1 else _FEW_SAMPLES)
             or best not in self._recursive
+            or best is self._leader
         ):
             return [best]
 
         def shortfall(trial: Trial) -> float:
-            leading, own = self._bench.fits_db(best.squares, trial.squares)
+            leading, own = self.bench.fits_db(best.squares, trial.squares)
             return leading - own
 
         ranked = sorted(self._recursive, key=shortfall)[:_COMMITTEE]
-        close = [trial for trial in ranked if shortfall(trial) < _WITHIN_DB]
-        return close if len(close) > 2 and best.has_atoms else [best]
+        if self._stride == 1:  # in a slow system, even a wide lead proves little
+            ranked = [trial for trial in ranked if best.has_atoms and shortfall(trial) < _WITHIN_DB]
+        return ranked if len(ranked) > 2 else [best]

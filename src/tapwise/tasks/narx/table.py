@@ -52,7 +52,7 @@ class Excerpt:
         self.system = system
         self._inputs, self._stretches = inputs, stretches
         self._sources = {index: system.sources(inputs[index]) for index in dict(stretches)}
-        self._guide = parts_of(np.concatenate([self._sources[i][t, -1] for i, t in stretches]))
+        self.guide = parts_of(np.concatenate([self._sources[i][t, -1] for i, t in stretches]))
         y = np.concatenate([outputs[index][times] for index, times in stretches])
         self.y = np.where(np.isnan(y)[:, None], np.nan, parts_of(y))
 
@@ -65,5 +65,5 @@ class Excerpt:
             starting.append(unknown[index][times] | (times < lags.lags.max()))
             starting[-1][: lags.feedback.max(initial=0)] = True
         return Table(
-            lags, parts_of(np.vstack(inputs)), self._guide, self.y, np.concatenate(starting)
+            lags, parts_of(np.vstack(inputs)), self.guide, self.y, np.concatenate(starting)
         )

@@ -11,6 +11,7 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.tasks.estimate import decibels
+from tapwise.tasks.narx import memory
 from tapwise.tasks.narx.model import Lags, Recursion, System
 from tapwise.tasks.narx.stretches import stretches
 from tapwise.tasks.narx.table import Excerpt, Table
@@ -23,6 +24,8 @@ _PATIENCE, _GENTLE_START = 2, 9
 # To win, a model cuts the squared error by this share, and by so many independent noise variances.
 _MARGIN, _CHANCE = 0.03, 3.0
 _LEAST_SCORED, _MOST_PERSISTENCE = 12, 30.0
+# Gains in dB, summed over independent samples. Unrelated signals that drift seldom pass them.
+_DOUBTFUL_DB, _CERTAIN_DB, _SURPRISE_DB = 110.0, 1000.0, 30.0
 # An error this far below the output's variance is rounding.
 _EXACT = 1e-13
 
@@ -99,6 +102,36 @@ class Bench:
         margin = _MARGIN + _CHANCE * np.clip(persistence, 1, _MOST_PERSISTENCE) / count
         error = trial.squares[scored].mean() + _EXACT * self._y[scored].var()
         return bool(error < np.exp(-strictness * margin) * rival.squares[scored].mean())
+
+    def is_evident(self, trial: Trial, linear: Trial, stride: int) -> bool:
+        """Whether a recursion's gain over the `linear` model is more than a drift could give.
+
+        A recursion can bend any input into an output that wanders slowly, hidden blocks and all.
+        So the gain is weighed by the number of independent samples in the error. Unless that
+        settles it, the recursion must also explain what the error's own past does not.
+        """
+        if not trial.recursion:
+            return True
+        errors = np.array([self._error(trial), self._error(linear)])
+        known = ~np.isnan(errors).any(axis=0)
+        own, rival = errors[:, known]
+        gain_db = np.subtract(*self.fits_db(trial.squares, linear.squares))
+        evidence = gain_db * memory.independent_samples(own)
+        if not _DOUBTFUL_DB < evidence < _CERTAIN_DB or len(own) < 4 * memory.ORDER * stride:
+            return bool(evidence > _DOUBTFUL_DB)
+        hidden = ~self.used[known]
+        left, before = (memory.surprises(error, stride)[hidden].sum() for error in (own, rival))
+        return bool(decibels(before, left) * hidden.sum() / stride > _SURPRISE_DB)
+
+    def _error(self, trial: Trial) -> Array:
+        """The error of each sample; NaN where it is unknown or was given to the run."""
+        excerpt, recursion = self.excerpt(trial.system), trial.recursion
+        if recursion:
+            table = excerpt.table(recursion.lags)
+            output = np.where(table.starting[:, None], np.nan, table.run(recursion)[0])
+        else:
+            output = excerpt.guide
+        return self._y - output.view(self._y.dtype)[:, 0]
 
     def fits_db(self, *squares: Array) -> list[float]:
         """The variance of the output over each of some errors, where all are scored."""
