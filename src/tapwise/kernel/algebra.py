@@ -3,9 +3,6 @@
 Kernels are real, so only targets and coefficients can be complex. Such a vector is *split*: one
 row of real parts and, for complex signals, one of imaginary parts. One compiled loop then serves
 both kinds of signal, and real ones do not pay for it.
-
-The matrix routines work in whole cache lines, which is up to twice as fast. So the rows of their
-matrices, and their vectors, need room for `padded(size)` finite entries.
 """
 
 import numpy as np
@@ -102,45 +99,6 @@ def set_column(matrix: Array, column: int, values: Array) -> None:
     """``matrix[:, column] = values``, which may be too long."""
     for k in range(len(matrix)):
         matrix[k, column] = values[k]
-
-
-@part
-def pad(vector: Array, size: int) -> None:
-    """Zero `vector` from `size` to the end of that cache line."""
-    for j in range(size, padded(size)):
-        vector[j] = 0.0
-
-
-@part
-def multiply(matrix: Array, size: int, vector: Array, product: Array, lower: bool) -> None:
-    """``product = matrix · vector``, which skips the zeros of a `lower` triangular matrix."""
-    pad(vector, size)
-    for i in range(size):
-        total = 0.0
-        for j in range(padded(i + 1 if lower else size)):
-            total += matrix[i, j] * vector[j]
-        product[i] = total
-
-
-@part
-def multiply_transposed(matrix: Array, size: int, vector: Array, product: Array) -> None:
-    """``product = matrixᵀ · vector``."""
-    for j in range(padded(size)):
-        product[j] = 0.0
-    for i in range(size):
-        factor = vector[i]
-        for j in range(padded(size)):
-            product[j] += factor * matrix[i, j]
-
-
-@part
-def subtract_outer(matrix: Array, size: int, keep: float, left: Array, right: Array) -> None:
-    """``matrix = keep · matrix − left rightᵀ``."""
-    pad(right, size)
-    for i in range(size):
-        factor = left[i]
-        for j in range(padded(size)):
-            matrix[i, j] = keep * matrix[i, j] - factor * right[j]
 
 
 @part

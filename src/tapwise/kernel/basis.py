@@ -21,26 +21,31 @@ from tapwise.core.settings import whole
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import (
     aligned,
-    dot,
+    aligned_zeros,
     least,
-    multiply,
-    multiply_transposed,
     padded,
-    scale,
     set_column,
-    split_add,
-    split_dot,
     split_get,
     squared,
-    subtract_outer,
 )
 from tapwise.kernel.expansion import SPLIT, Expansion, ExpansionFilter, zeros
 from tapwise.kernel.gaussian import gaussians, squared_distances
+from tapwise.kernel.matrices import (
+    combine,
+    inner,
+    multiply,
+    multiply_transposed,
+    multiply_two_transposed,
+    subtract_and_multiply,
+)
 
 MAX_BUDGET = 5000
 
 # Shorter blocks do not repay the check that the matrices are aligned.
 _LONG_BLOCK = 16
+
+# Rows of the work space of a loop. `NORMAL` and `CHANGE` hold what `replace` leaves to `project`.
+_ROWS = FEATURES, SCRATCH, NORMAL, CHANGE, DIAGONAL, GAIN, STEP = range(7)
 
 
 @dataclass(eq=False)
@@ -66,7 +71,10 @@ class BasisFilter(ExpansionFilter[State]):
         return centres, coefficients, np.zeros_like(coefficients), self._square()
 
     def _square(self) -> Array:
-        return zeros(self.budget + 1, padded(self.budget + 1))
+        return zeros(padded(self.budget + 1), padded(self.budget + 1))
+
+    def _work(self) -> Array:
+        return aligned_zeros(len(_ROWS) * padded(self.budget + 1)).reshape(len(_ROWS), -1)
 
     def _learn(self, state: State, line: Array, d: Array, output: Array, trace: Array) -> None:
         if len(d) >= _LONG_BLOCK:
@@ -76,32 +84,48 @@ class BasisFilter(ExpansionFilter[State]):
 
 
 @part
-def project(
-    centres: Array,
-    root: Array,
-    size: int,
-    rate: float,
-    u: Array,
-    features: Array,
-    scratch: Array,
-    lower: bool,
-) -> float:
-    """Write the coordinates of `u` to `features`; return its squared distance from the span.
-
-    `root` is `lower` triangular until a centre is replaced.
-    """
-    squared_distances(centres, padded(size), u, features)
-    gaussians(features, padded(size), rate, scratch)
-    multiply(root, size, scratch, features, lower)
-    return 1.0 - dot(features, features, size)
+def find_kernels(centres: Array, size: int, rate: float, u: Array, work: Array) -> None:
+    """Write the kernels of `u` to ``work[SCRATCH]``."""
+    squared_distances(centres, padded(size), u, work[GAIN])
+    gaussians(work[GAIN], padded(size), rate, work[SCRATCH])
 
 
 @part
-def append(centres: Array, root: Array, size: int, u: Array, features: Array, gap: float) -> None:
-    """Add the centre `u`, which has these `features` and lies `gap` away from the span."""
+def project(root: Array, size: int, work: Array, changed: bool, diagonal: Array) -> float:
+    """Turn kernels into ``work[FEATURES]``, and return the squared distance from the span.
+
+    If the centres have `changed`, the same pass finishes `replace` and, unless `diagonal` is
+    empty, sets it to ``diag(K⁻¹)``.
+    """
+    kernels, features = work[SCRATCH], work[FEATURES]
+    if changed:
+        subtract_and_multiply(root, size, work[NORMAL], work[CHANGE], kernels, features, diagonal)
+    else:
+        multiply(root, size, kernels, features, False)
+    return 1.0 - inner(features, features, size)
+
+
+@part
+def weighted(weights: Array, vector: Array, size: int) -> complex:
+    """``weightsᵀ vector``, for a vector with zeros after `size`."""
+    imag = inner(weights[1], vector, size) if len(weights) > 1 else 0.0
+    return complex(inner(weights[0], vector, size), imag)
+
+
+@part
+def move(weights: Array, size: int, keep: float, gain: complex, vector: Array) -> None:
+    """``weights = keep · weights + gain · vector``."""
+    for row in range(len(weights)):
+        combine(weights[row], size, keep, weights[row], gain.imag if row else gain.real, vector)
+
+
+@part
+def append(centres: Array, root: Array, size: int, u: Array, work: Array, gap: float) -> None:
+    """Add the centre `u`, just projected, which lies `gap` away from the span."""
     set_column(centres, size, u)
-    multiply_transposed(root, size, features, root[size])
-    scale(root[size], size, -1.0 / gap)
+    multiply_transposed(root, size, work[FEATURES], work[SCRATCH])
+    for j in range(size):
+        root[size, j] = work[SCRATCH, j] * (-1.0 / gap)
     root[size, size] = 1.0 / gap
 
 
@@ -113,71 +137,68 @@ def replace(
     size: int,
     index: int,
     u: Array,
-    features: Array,
+    work: Array,
     gap: float,
-    normal: Array,
-    scratch: Array,
-) -> None:
+) -> float:
     """`append` the centre `u`, whose weight is ``weights[size]``, and drop centre `index`.
 
     The reflection ``I − normal normalᵀ`` of the ``size + 1`` coordinates leaves only the last
     depending on the dropped centre, so that one goes. The row that `append` would add is a
-    combination of the others, and is never formed. This overwrites `features`.
+    combination of the others, and is never formed. ``root −= normal changeᵀ`` is left to the next
+    `project` or `finish`. This returns the last entry of ``normal``; the others are in `work`.
     """
+    features, normal, change = work[FEATURES], work[NORMAL], work[CHANGE]
     set_column(centres, index, u)
     for i in range(size):
         normal[i] = root[i, index]
-        root[i, index] = 0.0
-    normal[size] = -dot(normal, features, size) / gap
-    length = math.sqrt(dot(normal, normal, size + 1))
-    normal[size] += math.copysign(length, normal[size])
-    scale(normal, size + 1, 1.0 / math.sqrt(length * abs(normal[size])))
+    last = -inner(normal, features, size) / gap
+    length = math.sqrt(inner(normal, normal, size) + last * last)
+    last += math.copysign(length, last)
+    unit = 1.0 / math.sqrt(length * abs(last))
+    combine(normal, size, unit, normal, 0.0, normal)
+    last *= unit
 
-    share = normal[size] / gap
-    for i in range(size):
-        features[i] = normal[i] - share * features[i]
-    multiply_transposed(root, size, features, scratch)
-    scratch[index] = share
-    subtract_outer(root, size, 1.0, normal, scratch)
-    split_add(weights, -split_dot(weights, normal, size + 1), normal, size)
+    share = last / gap
+    combine(features, size, 1.0, normal, -share, features)
+    multiply_transposed(root, size, features, change)
+    change[index] = share + 1.0 / unit  # which also takes the dropped column away
+    along = weighted(weights, normal, size) + last * split_get(weights, size)
+    move(weights, size, 1.0, -along, normal)
+    return last
 
 
 @part
-def find_coefficients(root: Array, weights: Array, size: int, coefficients: Array) -> None:
-    """``coefficients = rootᵀ weights``."""
+def finish(
+    root: Array, weights: Array, coefficients: Array, size: int, work: Array, changed: bool
+) -> None:
+    """End a block: bring `root` up to date, and set ``coefficients = rootᵀ weights``."""
+    if changed:
+        project(root, size, work, True, work[DIAGONAL])
     for row in range(len(weights)):
         multiply_transposed(root, size, weights[row], coefficients[row])
 
 
 @part
-def find_diagonal(root: Array, size: int, diagonal: Array) -> None:
-    """``diagonal = diag(K⁻¹)``."""
-    for j in range(padded(size)):
-        diagonal[j] = 0.0
-    for i in range(size):
-        for j in range(padded(size)):
-            diagonal[j] += root[i, j] * root[i, j]
-
-
-@part
 def least_useful(
     root: Array,
+    weights: Array,
     coefficients: Array,
-    diagonal: Array,
     size: int,
-    features: Array,
+    work: Array,
     gap: float,
-    weight: complex,
-    scratch: Array,
 ) -> int:
-    """The centre to drop if a new one joined with this `weight`; `size` means the new one.
+    """The centre to drop if a new one joined with ``weights[size]``; `size` means the new one.
 
     It has the least ``|coefficient| / diag(K⁻¹)``, which is the error that dropping it leaves.
     """
-    multiply_transposed(root, size, features, scratch)
-    for j in range(size):
-        entry = -scratch[j] / gap  # of the row that `append` would add
-        coefficient = split_get(coefficients, j) + entry * weight
-        scratch[j] = squared(coefficient) / (diagonal[j] + entry * entry) ** 2
+    scratch, diagonal, weight = work[SCRATCH], work[DIAGONAL], split_get(weights, size)
+    multiply_two_transposed(root, size, work[FEATURES], scratch, weights[0], coefficients[0])
+    if len(weights) > 1:
+        multiply_transposed(root, size, weights[1], coefficients[1])
+    for j in range(padded(size)):
+        entry = scratch[j] * (-1.0 / gap)  # of the row that `append` would add
+        real = coefficients[0, j] + entry * weight.real
+        imag = coefficients[-1, j] * (len(weights) - 1) + entry * weight.imag
+        scratch[j] = (real * real + imag * imag) / (diagonal[j] + entry * entry) ** 2
     scratch[size] = squared(weight * gap)
     return least(scratch, size + 1)

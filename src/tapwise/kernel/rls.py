@@ -6,30 +6,29 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tapwise.core.compiling import compiled
+from tapwise.core.compiling import compiled_in_place
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
-from tapwise.kernel.algebra import (
-    aligned_zeros,
-    dot,
-    multiply,
-    scale,
-    split_add,
-    split_dot,
-    split_set,
-    subtract_outer,
-)
+from tapwise.kernel.algebra import split_set
 from tapwise.kernel.basis import (
+    DIAGONAL,
+    FEATURES,
+    GAIN,
+    SCRATCH,
+    STEP,
     Basis,
     BasisFilter,
     append,
-    find_coefficients,
-    find_diagonal,
+    find_kernels,
+    finish,
     least_useful,
+    move,
     project,
     replace,
+    weighted,
 )
 from tapwise.kernel.expansion import checked_ridge
+from tapwise.kernel.matrices import clear, combine, fade_and_multiply, inner, multiply, set_border
 
 _LEAST_USEFUL = -1
 
@@ -37,6 +36,7 @@ _LEAST_USEFUL = -1
 @dataclass(eq=False)
 class _LeastSquares(Basis):
     covariance: Array
+    """Of the weights; only its lower half is kept."""
 
 
 @dataclass(eq=False)
@@ -89,7 +89,7 @@ class KRLS(BasisFilter[_LeastSquares]):
     ) -> None:
         state.size = _adapt_projecting(
             state.centres, state.coefficients, state.weights, state.root, state.covariance,
-            state.size, self.budget, self._rate, self.threshold,
+            state.size, self._work(), self.budget, self._rate, self.threshold,
             line, stride, d, output, trace,
         )  # fmt: skip
 
@@ -108,7 +108,7 @@ class _RidgeFilter(BasisFilter[Any]):
     def _regress(self, state: Basis, oldest: int, *block: Any) -> int:
         state.size, oldest = _adapt_ridge(
             state.centres, state.coefficients, state.weights, state.root,
-            state.size, oldest, self.budget, self._rate, self.ridge,
+            state.size, oldest, self._work(), self.budget, self._rate, self.ridge,
             *block,
         )  # fmt: skip
         return oldest
@@ -184,7 +184,7 @@ class BudgetKRLS(_RidgeFilter):
         self._regress(state, _LEAST_USEFUL, line, stride, d, output, trace)
 
 
-@compiled
+@compiled_in_place
 def _adapt_projecting(
     centres: Array,
     coefficients: Array,
@@ -192,6 +192,7 @@ def _adapt_projecting(
     root: Array,
     covariance: Array,
     size: int,
+    work: Array,
     budget: int,
     rate: float,
     threshold: float,
@@ -201,37 +202,39 @@ def _adapt_projecting(
     output: Array,
     trace: Array,
 ) -> int:
-    features, gain = aligned_zeros(len(root)), aligned_zeros(len(root))
+    features, gain, step = work[FEATURES], work[GAIN], work[STEP]
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
-        novelty = project(centres, root, size, rate, u, features, gain, True)
-        output[n] = split_dot(weights, features, size)
+        find_kernels(centres, size, rate, u, work)
+        multiply(root, size, work[SCRATCH], features, True)  # no centre is ever replaced
+        novelty = 1.0 - inner(features, features, size)
+        output[n] = weighted(weights, features, size)
 
         if d[n] == d[n]:
             error = d[n] - output[n]
-            multiply(covariance, size, features, gain, False)
-            variance = 1.0 + dot(features, gain, size)
+            # The covariance takes the last sample's step in the same pass.
+            fade_and_multiply(covariance, size, 1.0, step, features, gain)
+            variance = 1.0 + inner(features, gain, size)
             if size == 0 or (novelty > threshold and size < budget):
                 # No other sample has the new coordinate, so it takes up the whole error.
                 gap = math.sqrt(novelty)
-                append(centres, root, size, u, features, gap)
+                append(centres, root, size, u, work, gap)
                 split_set(weights, size, error * (1.0 / gap))
-                for j in range(size):
-                    covariance[size, j] = covariance[j, size] = -gain[j] / gap
-                covariance[size, size] = variance / novelty
+                set_border(covariance, size, -1.0 / gap, gain, variance / novelty)
                 size += 1
+                clear(step, size)
             else:
-                deviation = math.sqrt(variance)
-                scale(gain, size, 1.0 / deviation)
-                split_add(weights, error * (1.0 / deviation), gain, size)
-                subtract_outer(covariance, size, 1.0, gain, gain)
+                precision = 1.0 / math.sqrt(variance)
+                combine(step, size, precision, gain, 0.0, gain)
+                move(weights, size, 1.0, error * precision, step)
         if len(trace):
             trace[n, 0] = size
-    find_coefficients(root, weights, size, coefficients)
+    fade_and_multiply(covariance, size, 1.0, step, features, gain)
+    finish(root, weights, coefficients, size, work, False)
     return size
 
 
-@compiled
+@compiled_in_place
 def _adapt_ridge(
     centres: Array,
     coefficients: Array,
@@ -239,6 +242,7 @@ def _adapt_ridge(
     root: Array,
     size: int,
     oldest: int,
+    work: Array,
     budget: int,
     rate: float,
     ridge: float,
@@ -249,35 +253,28 @@ def _adapt_ridge(
     trace: Array,
 ) -> tuple[int, int]:
     """The basis is that of ``K + ridge · I``. `oldest` is the centre to drop, or the other rule."""
-    features, scratch = aligned_zeros(len(root)), aligned_zeros(len(root))
-    normal, diagonal, is_stale = aligned_zeros(len(root)), aligned_zeros(len(root)), True
+    changed, diagonal = True, work[DIAGONAL, : len(root) * (oldest == _LEAST_USEFUL)]
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
-        novelty = project(centres, root, size, rate, u, features, scratch, False)
-        output[n] = split_dot(weights, features, size)
+        find_kernels(centres, size, rate, u, work)
+        novelty = project(root, size, work, changed, diagonal)
+        output[n], changed = weighted(weights, work[FEATURES], size), False
 
         if d[n] == d[n]:
             gap = math.sqrt(ridge + max(novelty, 0.0))
-            weight = (d[n] - output[n]) * (1.0 / gap)
-            split_set(weights, size, weight)
+            split_set(weights, size, (d[n] - output[n]) * (1.0 / gap))
             if size < budget:
-                append(centres, root, size, u, features, gap)
-                size += 1
+                append(centres, root, size, u, work, gap)
+                size, changed = size + 1, True
             else:
-                index = oldest
-                if oldest != _LEAST_USEFUL:
-                    oldest = (oldest + 1) % budget
+                if oldest == _LEAST_USEFUL:
+                    index = least_useful(root, weights, coefficients, size, work, gap)
                 else:
-                    if is_stale:
-                        find_coefficients(root, weights, size, coefficients)
-                        find_diagonal(root, size, diagonal)
-                    index = least_useful(
-                        root, coefficients, diagonal, size, features, gap, weight, scratch
-                    )
-                is_stale = index < size
-                if index < size:
-                    replace(centres, root, weights, size, index, u, features, gap, normal, scratch)
+                    index, oldest = oldest, (oldest + 1) % budget
+                changed = index < size
+                if changed:
+                    replace(centres, root, weights, size, index, u, work, gap)
         if len(trace):
             trace[n, 0] = size
-    find_coefficients(root, weights, size, coefficients)
+    finish(root, weights, coefficients, size, work, changed)
     return size, oldest

@@ -6,40 +6,35 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tapwise.core.compiling import compiled, part
+from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.settings import fraction
 from tapwise.core.signals import Array
-from tapwise.kernel.algebra import (
-    aligned_zeros,
-    dot,
-    multiply,
-    pad,
-    padded,
-    scale,
-    split_add,
-    split_dot,
-    split_get,
-    split_set,
-    squared,
-    subtract_outer,
-)
+from tapwise.kernel.algebra import split_set, squared
 from tapwise.kernel.basis import (
+    DIAGONAL,
+    FEATURES,
+    GAIN,
+    NORMAL,
+    STEP,
     Basis,
     BasisFilter,
     append,
-    find_coefficients,
-    find_diagonal,
+    find_kernels,
+    finish,
     least_useful,
+    move,
     project,
     replace,
+    weighted,
 )
 from tapwise.kernel.expansion import checked_ridge
+from tapwise.kernel.matrices import clear, combine, fade_and_multiply, inner, subtract_both_ways
 
 
 @dataclass(eq=False)
 class _Posterior(Basis):
     covariance: Array
-    """Of the weights, in units of `power`. The prior is the identity."""
+    """The lower half of that of the weights, in units of `power`. The prior is the identity."""
     power: float = 1.0
     evidence: float = 0.0
     """How many samples `power` rests on, after forgetting."""
@@ -110,27 +105,31 @@ class KRLST(BasisFilter[_Posterior]):
     ) -> None:
         state.size, state.power, state.evidence = _adapt(
             state.centres, state.coefficients, state.weights, state.root, state.covariance,
-            state.size, state.power, state.evidence,
+            state.size, state.power, state.evidence, self._work(),
             self.budget, self._rate, self.forgetting, self.noise, self.jitter,
             line, stride, d, output, trace,
         )  # fmt: skip
 
 
 @part
-def _reflect(covariance: Array, size: int, normal: Array, scratch: Array) -> None:
-    """``covariance = R covariance R`` with ``R = I − normal normalᵀ``."""
-    multiply(covariance, size, normal, scratch, False)
-    half = 0.5 * dot(normal, scratch, size)
-    for j in range(size):
-        scratch[j] -= half * normal[j]
-    pad(scratch, size)
-    for i in range(size):
-        a, b = normal[i], scratch[i]
-        for j in range(padded(size)):
-            covariance[i, j] -= a * scratch[j] + b * normal[j]
+def _reflect(
+    covariance: Array, size: int, keep: float, work: Array, last_step: float, last_normal: float
+) -> None:
+    """Take the waiting step, then ``covariance = R covariance R``, and drop the new coordinate.
+
+    ``R = I − normal normalᵀ`` is the reflection of `replace`. The new coordinate's row is not
+    stored: it is that of the identity, less ``last_step · step``.
+    """
+    normal, step, product = work[NORMAL], work[STEP], work[GAIN]
+    fade_and_multiply(covariance, size, keep, step, normal, product)
+    corner = last_normal - last_step * (inner(step, normal, size) + last_step * last_normal)
+    combine(product, size, 1.0, product, -last_step * last_normal, step)
+    half = 0.5 * (inner(normal, product, size) + last_normal * corner)
+    combine(product, size, 1.0, product, -half, normal)
+    subtract_both_ways(covariance, size, normal, product)
 
 
-@compiled
+@compiled_in_place
 def _adapt(
     centres: Array,
     coefficients: Array,
@@ -140,6 +139,7 @@ def _adapt(
     size: int,
     power: float,
     evidence: float,
+    work: Array,
     budget: int,
     rate: float,
     forgetting: float,
@@ -151,61 +151,50 @@ def _adapt(
     output: Array,
     trace: Array,
 ) -> tuple[int, float, float]:
-    features, gain = aligned_zeros(len(root)), aligned_zeros(len(root))
-    normal, diagonal, is_stale = aligned_zeros(len(root)), aligned_zeros(len(root)), True
-    fade = math.sqrt(forgetting)
+    features, gain, step = work[FEATURES], work[GAIN], work[STEP]
+    fade, keep, changed = math.sqrt(forgetting), 1.0, True
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * stride :]
-        novelty = jitter + max(project(centres, root, size, rate, u, features, gain, False), 0.0)
-        output[n] = split_dot(weights, features, size)
-        multiply(covariance, size, features, gain, False)
+        find_kernels(centres, size, rate, u, work)
+        novelty = jitter + max(project(root, size, work, changed, work[DIAGONAL]), 0.0)
+        output[n] = weighted(weights, features, size)
+        # The covariance forgets and takes the last sample's step only now, in the same pass.
+        fade_and_multiply(covariance, size, keep, step, features, gain)
+        keep, changed = 1.0, False
+        clear(step, size)
         if len(trace):
-            doubt = max(dot(features, gain, size), 0.0)
+            doubt = max(inner(features, gain, size), 0.0)
             trace[n, 1] = math.sqrt(power * (noise + novelty + doubt))
 
         if d[n] == d[n]:
-            # Forget. The covariance follows below, in the same pass as its update.
-            for row in range(len(weights)):
-                scale(weights[row], size, fade)
-            for j in range(size):
-                gain[j] = forgetting * gain[j] + (1.0 - forgetting) * features[j]
+            # Forget.
+            keep = forgetting
+            combine(gain, size, forgetting, gain, 1.0 - forgetting, features)
             error = d[n] - fade * output[n]
-            variance = noise + novelty + max(dot(features, gain, size), 0.0)
+            variance = noise + novelty + max(inner(features, gain, size), 0.0)
 
-            # Add the coordinate of a centre at u, which starts from the prior.
-            gain[size] = gap = math.sqrt(novelty)
-            split_set(weights, size, 0j)
-            for j in range(size):
-                covariance[size, j] = covariance[j, size] = 0.0
-            covariance[size, size] = 1.0
-
-            # Observe the target.
-            deviation = math.sqrt(variance)
-            scale(gain, size + 1, 1.0 / deviation)
-            split_add(weights, error * (1.0 / deviation), gain, size + 1)
-            subtract_outer(covariance, size + 1, forgetting, gain, gain)
-            for j in range(size + 1):
-                covariance[j, j] += 1.0 - forgetting
+            # Observe the target, with a coordinate for a centre at u that starts from the prior.
+            gap, precision = math.sqrt(novelty), 1.0 / math.sqrt(variance)
+            combine(step, size, precision, gain, 0.0, gain)
+            move(weights, size, fade, error * precision, step)
+            split_set(weights, size, error * (gap / variance))
             evidence = forgetting * evidence + 1.0
             power += (squared(error) / variance - power) / evidence
 
             # Keep the centre if there is room, or if another is less useful.
             if size < budget:
-                append(centres, root, size, u, features, gap)
-                size += 1
+                append(centres, root, size, u, work, gap)
+                covariance[size, size], step[size] = 1.0, gap * precision
+                size, changed = size + 1, True
             else:
-                find_coefficients(root, weights, size, coefficients)
-                if is_stale:
-                    find_diagonal(root, size, diagonal)
-                weight = split_get(weights, size)
-                index = least_useful(
-                    root, coefficients, diagonal, size, features, gap, weight, gain
-                )
-                is_stale = index < size
+                index = least_useful(root, weights, coefficients, size, work, gap)
                 if index < size:
-                    replace(centres, root, weights, size, index, u, features, gap, normal, gain)
-                    _reflect(covariance, size + 1, normal, gain)
+                    last = replace(centres, root, weights, size, index, u, work, gap)
+                    _reflect(covariance, size, keep, work, gap * precision, last)
+                    keep, changed = 1.0, True
+                    clear(step, size)
         if len(trace):
             trace[n, 0] = size
-    find_coefficients(root, weights, size, coefficients)
+    fade_and_multiply(covariance, size, keep, step, features, gain)
+    finish(root, weights, coefficients, size, work, changed)
     return size, power, evidence
