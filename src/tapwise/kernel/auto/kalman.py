@@ -12,6 +12,7 @@ from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import dot
 from tapwise.kernel.auto.state import FRESH, Expert
+from tapwise.kernel.matrices import fade_and_multiply
 
 
 def replay(expert: Expert, features: Array, targets: Array, trust: Array) -> None:
@@ -43,36 +44,21 @@ def estimate(weights: Array, features: Array) -> complex:
 
 @part
 def advance(expert: Any, features: Array, direction: Array) -> float:
-    """Bring the covariance P up to date, set ``direction = Pφ``, and return ``1 + φᵀPφ``.
-
-    Both happen in one pass over P, two rows at a time: its size is even.
-    """
+    """Bring the covariance P up to date, set ``direction = Pφ``, and return ``1 + φᵀPφ``."""
     _, covariance, pending, drift = expert
     for row in range(len(drift)):
         covariance[row, row] += drift[row]
-    for a in range(0, len(drift) - 1, 2):
-        b, first, second = a + 1, 0.0, 0.0
-        entry_a, entry_b = pending[a], pending[b]
-        for k in range(len(drift)):
-            value_a = covariance[a, k] - entry_a * pending[k]
-            value_b = covariance[b, k] - entry_b * pending[k]
-            first += value_a * features[k]
-            second += value_b * features[k]
-            covariance[a, k], covariance[b, k] = value_a, value_b
-        direction[a], direction[b] = first, second
+    fade_and_multiply(covariance, len(drift), 1.0, pending, features, direction)
     return 1 + max(dot(direction, features, len(drift)), 0.0)
 
 
 @part
-def doubt_about(expert: Any, features: Array, direction: Array) -> float:
+def doubt_about(expert: Any, features: Array, direction: Array, zeros: Array) -> float:
     """``1 + φᵀPφ`` before any further drift, leaving the expert as it is."""
     _, covariance, pending, _ = expert
-    multiply(covariance, features, direction)
-    doubt = overlap = 0.0
-    for k in range(len(pending)):
-        doubt += direction[k] * features[k]
-        overlap += pending[k] * features[k]
-    return 1 + max(doubt - overlap * overlap, 0.0)
+    size = len(pending)
+    fade_and_multiply(covariance, size, 1.0, zeros, features, direction)
+    return 1 + max(dot(direction, features, size) - dot(pending, features, size) ** 2, 0.0)
 
 
 @part

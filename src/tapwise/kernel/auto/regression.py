@@ -73,8 +73,8 @@ class Fit:
     slack: Array
     """One minus the leverage of each sample."""
     error: float
-    score: float
-    """The error to compare kernels by. Narrow ones get no credit for copying adjacent samples."""
+    trials: Array
+    """Squared errors to compare kernels by, with no credit for copying adjacent samples."""
     ridge: float
 
 
@@ -131,20 +131,21 @@ def fit(
     scale = 1 / np.sqrt(strengths[:size])
     weights[:, :size] = projections * scale
     model.transform[:size] = (scale[:, np.newaxis] * vectors) @ prior
-    error = score = errors[best]
+    trials = misses[best]
     if samples.is_smooth and budget and count >= RUN * LEAST_RUNS:
         rotated *= scale[:, np.newaxis]
-        score = _leave_runs_out(rotated, targets - weights[:, :size] @ rotated)
-    return Fit(model, weights, strengths, raw, misses[best], slack[best], error, score, ridge)
+        trials = _leave_runs_out(rotated, targets - weights[:, :size] @ rotated)
+    error = errors[best]
+    return Fit(model, weights, strengths, raw, misses[best], slack[best], error, trials, ridge)
 
 
-def _leave_runs_out(features: Array, residuals: Array) -> float:
-    """The mean squared error when runs of samples are left out together."""
+def _leave_runs_out(features: Array, residuals: Array) -> Array:
+    """The squared errors when runs of samples are left out together."""
     whole = features.shape[1] // RUN * RUN
     runs = features[:, -whole:].reshape(len(features), -1, RUN).transpose(1, 0, 2)
     slack = (1 + 1e-9) * np.eye(RUN) - runs.transpose(0, 2, 1) @ runs
     misses = np.linalg.solve(slack, residuals[:, -whole:].T.reshape(len(runs), RUN, -1))
-    return float(np.vdot(misses, misses) / whole)
+    return np.square(misses).sum(axis=2).ravel()
 
 
 def _best_ridge(errors: Array) -> int:

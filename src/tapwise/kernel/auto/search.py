@@ -19,8 +19,10 @@ BETTER, MUCH_BETTER = 0.999, 0.98
 """A step, or a leap, must bring the error down to this share."""
 BETTER_TURNED = 0.9
 """A shape that mixes the inputs has so much freedom that it must do better still."""
-WORTH_PURSUING, MOST_ROUNDS, ENOUGH_TO_PURSUE = 0.9, 4, 150
+WORTH_PURSUING, MOST_ROUNDS, ENOUGH_TO_PURSUE = 0.97, 4, 150
 """A change that brings the error down to this share is repeated, given so many samples."""
+WILD = 10.0
+"""Past this many times the mean, a squared error counts ever less in a comparison."""
 LEAST_AXIS = 1e-3
 """No direction is given less than this share of the largest one's squared scale."""
 
@@ -39,12 +41,27 @@ def round_metric(varying: Array, reach: float) -> Array:
 
 def improve(best: Fit, samples: Samples, budget: int, search: Search) -> Fit:
     """Try a change of width and one of shape, and go on with each while it gains much."""
+    thorough = len(samples.trust) >= ENOUGH_TO_PURSUE
+    # Detail that earlier samples could not resolve may lie beyond the plateau of a wide kernel.
+    if thorough and 0 < (reach := _reach(best.model.metric, samples)) < LEAP_REACH / 2:
+        narrow = best.model.metric * (LEAP_REACH / reach)
+        best = _contest(best, fit(samples, narrow, budget), MUCH_BETTER)
     for attempt in (partial(try_width, moves=WIDE_MOVES), try_shape):
-        for _ in range(MOST_ROUNDS if len(samples.trust) >= ENOUGH_TO_PURSUE else 1):
-            before, best = best.score, attempt(best, samples, budget, search)
-            if not best.score < WORTH_PURSUING * before:
+        for _ in range(MOST_ROUNDS if thorough else 1):
+            before, best = best, attempt(best, samples, budget, search)
+            if thorough and attempt is try_shape and best is before:
+                best = try_shape(best, samples, budget, search)  # the other kind of shape
+            if not ratio(best, before) < WORTH_PURSUING:
                 break
     return best
+
+
+def ratio(challenger: Fit, best: Fit) -> float:
+    """The error of one fit over that of another, where no lone extrapolation decides."""
+    unit = WILD * min(challenger.trials.mean(), best.trials.mean())
+    if not unit > 0:
+        return 1.0
+    return float(np.log1p(challenger.trials / unit).mean() / np.log1p(best.trials / unit).mean())
 
 
 def try_width(
@@ -96,7 +113,7 @@ def try_shape(best: Fit, samples: Samples, budget: int, search: Search) -> Fit:
 
 
 def _contest(best: Fit, challenger: Fit, margin: float) -> Fit:
-    return challenger if challenger.score < margin * best.score else best
+    return challenger if ratio(challenger, best) < margin else best
 
 
 def _reach(metric: Array, samples: Samples) -> float:

@@ -44,6 +44,8 @@ STEADY = 0
 """The expert of the long model that expects no drift."""
 LOCAL_NOISES = (0.003, 0.1)
 """Two more guesses correct the long model from neighbours, supposing this much noise in them."""
+COLOUR_ORDER = 4
+"""How many past errors are used to predict the next."""
 
 # Places in `State.counts` and `State.levels`, which the compiled loop changes.
 COUNTS = STORED, JUDGED, STREAK, IN_GAP = range(4)
@@ -70,10 +72,21 @@ class Expert:
 
     weights: Array
     covariance: Array
-    """In units of the noise power, and before the step that `pending` stands for."""
+    """Its lower half, in units of the noise power, before the step that `pending` stands for."""
     pending: Array
     """The vector whose outer product is still to be taken from `covariance`."""
     drift: Array
+
+
+@dataclass(slots=True)
+class Colour:
+    """An autoregression on the errors of the blend."""
+
+    errors: Array
+    """The newest first, in the targets' units."""
+    products: Array
+    """The fading sums of their products, each in units of its variance."""
+    weights: Array
 
 
 @dataclass(slots=True)
@@ -119,6 +132,7 @@ class State:
     levels: Array
     """The targets' mean and spread, then in those units the error powers of filter and line."""
     losses: Array
+    colour: Colour
     schedule: Schedule
     searches: list[Search]
     fitted: Array = field(metadata={"grows": True})
@@ -138,6 +152,11 @@ def new_state(width: int) -> State:
         counts=np.zeros(len(COUNTS), np.int64),
         levels=np.array([0, 1, 0, 0], complex),
         losses=np.zeros((2, len(ROLES) + len(LOCAL_NOISES))),
+        colour=Colour(
+            np.zeros(COLOUR_ORDER + 1, complex),
+            np.zeros((COLOUR_ORDER + 1, COLOUR_ORDER + 1), complex),
+            np.zeros(COLOUR_ORDER, complex),
+        ),
         schedule=Schedule(),
         searches=[Search() for _ in (LONG, SHORT)],
         fitted=np.zeros(0, complex),
@@ -164,7 +183,8 @@ def check(state: State) -> None:
         sound &= len(model.transform) <= padded(1 + width + size)
     for expert, role in zip(state.experts, ROLES, strict=True):
         tracked, features = len(expert.drift), len(state.models[role.model].transform)
-        sound &= expert.weights.shape == (2, features) and tracked <= features and tracked % 2 == 0
+        sound &= expert.weights.shape == (2, features) and tracked <= features
+        sound &= tracked == padded(tracked)
         sound &= expert.covariance.shape == (tracked, tracked) and len(expert.pending) == tracked
     if not sound:
         raise ValueError("the parts of its state do not fit each other")

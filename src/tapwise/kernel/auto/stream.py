@@ -8,6 +8,7 @@ import numpy as np
 from tapwise.core.compiling import compiled_in_place, part
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import dot, padded, squared
+from tapwise.kernel.auto import colour
 from tapwise.kernel.auto.judging import (
     JUDGED_ENOUGH,
     LOSS_RATES,
@@ -87,6 +88,7 @@ def run(
         (state.origin, state.gain, state.counts, state.levels, state.losses, state.fitted),
         tuple([(m.metric, m.centres, m.transform) for m in state.models]),
         tuple([as_arrays(expert) for expert in state.experts]),
+        colour.as_arrays(state.colour),
         _scratch(padded(max(m.transform.shape[1] for m in state.models)), state.losses.shape),
         line,
         stride,
@@ -115,7 +117,7 @@ def _scratch(size: int, guesses: tuple[int, ...]) -> tuple[Array, ...]:
     local = np.empty(WINDOW), np.empty(NEIGHBOURS, np.int64), np.empty(PAIRS)
     work = np.empty((NEIGHBOURS + 3, NEIGHBOURS))
     outputs = np.empty(guesses, complex), np.empty(guesses[1], complex), np.empty(2, complex)
-    return *vectors, *outputs, *local, work
+    return *vectors, *outputs, *local, work, np.zeros(size)
 
 
 def _ring(state: State) -> tuple[Array, ...]:
@@ -128,6 +130,7 @@ def _run(
     summary: Any,
     models: Any,
     experts: Any,
+    recent: Any,
     scratch: Any,
     line: Array,
     stride: int,
@@ -143,7 +146,7 @@ def _run(
     origin, gain, counts, levels, losses, fitted = summary
     width, spread = len(origin), levels[SPREAD].real
     raw, point, direction, features, guesses, own_guesses, blends = scratch[:7]
-    distances, nearest, gram, work = scratch[7:]
+    distances, nearest, gram, work, zeros = scratch[7:]
 
     for i in range(start, len(output)):
         u = line[(len(output) - 1 - i) * stride :]
@@ -173,24 +176,28 @@ def _run(
 
         for e in range(len(experts)):
             own_guesses[e] = guesses[FRESH, e]
-        belief = _temper(guesses, experts, features, direction, levels)
+        belief = _temper(guesses, experts, features, direction, zeros, levels)
         for age in range(2):
             blends[age] = blended(guesses[age], losses[age])
         # Experts that lead only by chasing the latest targets are no help once these stop.
         guess = blends[HELD if cautious else FRESH]
         if counts[IN_GAP] and not cautious:
             guess = blended(guesses[FRESH], losses[HELD])
-        guess = _reined(guess, raw[1 : 1 + width], counts[JUDGED])
+        guess = plain = _reined(guess, raw[1 : 1 + width], counts[JUDGED])
+        if not (counts[IN_GAP] or cautious):
+            guess += colour.expected(recent) * (1 / spread)
         output[i] = levels[MEAN] + spread * guess
         if len(d) == 0:
             continue
 
         counts[IN_GAP] = d[i] != d[i]
         learns = d[i] == d[i] and not _repeats(ring, counts[STORED], u, d[i])
+        if not learns:
+            colour.interrupt(recent)
         if learns:
             doubt = advance(experts[STEADY], features[LONG], direction)
         elif len(std):
-            doubt = doubt_about(experts[STEADY], features[LONG], direction)
+            doubt = doubt_about(experts[STEADY], features[LONG], direction, zeros)
         else:
             continue
         variance = doubt * max(levels[POWER].real, POWER_FLOOR)
@@ -213,6 +220,9 @@ def _run(
                     tolerance, _local_tolerance(ring, held, u, gain, distances, nearest)
                 )
             trust = judge(miss, variance, tolerance, doubt, counts, levels)
+            if counts[JUDGED] > YOUTH:
+                deviation = spread * math.sqrt(max(variance, trust * miss / OUTLIER))
+                colour.note(recent, (trust * spread) * (target - plain), deviation)
             for age in range(2):
                 score(losses[age], guesses[age], blends[age], target, variance, LOSS_RATES[age])
             for e in range(len(experts)):
@@ -252,7 +262,9 @@ def _features(model: Any, raw: Array, point: Array, features: Array) -> None:
 
 
 @part
-def _temper(guesses: Array, experts: Any, features: Array, work: Array, levels: Array) -> float:
+def _temper(
+    guesses: Array, experts: Any, features: Array, work: Array, zeros: Array, levels: Array
+) -> float:
     """Far from its data, draw a kernel model's guesses to the linear one, and that to the mean.
 
     Return how far the long model as it was fitted, on which neighbours build, can be believed.
@@ -268,7 +280,7 @@ def _temper(guesses: Array, experts: Any, features: Array, work: Array, levels: 
         if model == LINEAR:
             fallback, bearable = 0j, BEARABLE_IN_LINE
         unit = noise / (bearable * max(squared(line), 1.0))
-        kept = 1 / (1 + (unit * (doubt_about(expert, own, work) - 1)) ** 2)
+        kept = 1 / (1 + (unit * (doubt_about(expert, own, work, zeros) - 1)) ** 2)
         if model == LONG:
             belief = 1 / (1 + (unit * leverage) ** 2)
         for e in range(guesses.shape[1]):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import aligned
-from tapwise.kernel.auto import ring, search
+from tapwise.kernel.auto import colour, ring, search
 from tapwise.kernel.auto.judging import POWER_FLOOR
 from tapwise.kernel.auto.kalman import replay
 from tapwise.kernel.auto.regression import Fit, Samples, fit
@@ -84,6 +84,7 @@ def review(state: State, budget: int) -> None:
     has_had_a_turn = stored > max(schedule.neighbours_at, REST)
     if has_had_a_turn and losses[len(ROLES) :].min() > USELESS * losses[STEADY]:
         schedule.neighbours_at = stored + REST
+    colour.refit(state.colour)
     for expert in state.experts:
         expert.weights[HELD] = expert.weights[FRESH]
     schedule.review_at = min(stored + REVIEW_GAP, schedule.searched_at + schedule.search_gap)
@@ -109,14 +110,14 @@ def _refit_long(state: State, budget: int, searching: bool, outdated: bool) -> N
         samples, best = _fit_to_ring(state, budget)
         searching, state.schedule.neighbours_at = True, 0
 
-    schedule, first_score = state.schedule, best.score
+    schedule, first = state.schedule, best
     if searching:
         best = search.improve(best, samples, budget, state.searches[LONG])
         schedule.searched_at = int(state.counts[STORED])
     if schedule.searched_at < WINDOW:
         schedule.search_gap = max(FIRST_FIT, schedule.searched_at // GROWTH)
     else:
-        settled = searching and not outdated and best.score >= PROGRESS * first_score
+        settled = searching and not outdated and search.ratio(best, first) >= PROGRESS
         gap = 2 * schedule.search_gap if settled else schedule.search_gap // 2
         schedule.search_gap = min(max(gap, SEARCH_GAPS[0]), SEARCH_GAPS[1])
         # A shorter gap must not put the next search in the past.
