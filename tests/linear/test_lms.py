@@ -164,7 +164,8 @@ def test_many_outputs_run_on_threads_to_the_same_result():
     np.testing.assert_array_equal(tw.NLMS(32).adapt(x, d).output.T, alone)
 
 
-NORMALIZED = [tw.NLMS, tw.IPNLMS, tw.AffineProjection, tw.TransformLMS, tw.SubbandNLMS]
+GUARDED = [tw.NLMS, tw.IPNLMS, tw.AffineProjection, tw.TransformLMS, tw.SubbandNLMS]
+GUARDED += [tw.RLS, tw.QRRLS, tw.LatticeRLS]
 
 
 def late_start(taps):
@@ -173,7 +174,7 @@ def late_start(taps):
     return x, through_paths(x, [decaying_path(taps, 1)]) + 0.03 * white(9000, 2)
 
 
-@pytest.mark.parametrize("kind", NORMALIZED)
+@pytest.mark.parametrize("kind", GUARDED)
 def test_defaults_do_not_roar_when_the_reference_starts_late(kind):
     x, d = late_start(64)
     error = kind(64).adapt(x, d).error

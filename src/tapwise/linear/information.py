@@ -13,15 +13,15 @@ from tapwise.core.filter import State
 from tapwise.core.settings import Setting, fraction, optional, positive
 from tapwise.core.signals import Array
 from tapwise.linear.base import LinearFilter
-from tapwise.linear.levels import power
+from tapwise.linear.levels import power, roars
 
 MAX_SIZE = 8192
 SILENCE = 1e-280
 
 # The fields of `levels`: samples learned; long-run mean powers of x and d; recent powers of x and
-# of the error.
-LEVEL_COUNT = 5
-HEARD, _MEAN_X, _MEAN_D, _RECENT_X, _RECENT_E = range(LEVEL_COUNT)
+# of the error; the greatest power of d.
+LEVEL_COUNT = 6
+HEARD, _MEAN_X, _MEAN_D, _RECENT_X, _RECENT_E, _PEAK_D = range(LEVEL_COUNT)
 
 _RECENT = 0.01
 _GREATEST_RISE = 1000.0  # of a sample over the long-run mean, so that a spike sets no level
@@ -89,6 +89,21 @@ def follow_levels(levels: Array, power_x: float, power_d: float, power_e: float)
         levels[mean] += rate * ((min(new, limit) if limit > 0 else new) - levels[mean])
     levels[_RECENT_X] += max(rate, _RECENT) * (power_x - levels[_RECENT_X])
     levels[_RECENT_E] += max(rate, _RECENT) * (power_e - levels[_RECENT_E])
+
+
+@part
+def starts_afresh(levels: Array, weights: Array, target: Any, output: Any, ridge: float) -> bool:
+    """Clear the weights and `levels` if the output roars, as after noise was fitted to a faint x.
+
+    The caller must then clear the rest. A given `ridge` asks for the textbook.
+    """
+    levels[_PEAK_D] = peak = max(levels[_PEAK_D], power(target))
+    if ridge or not roars(output, peak, levels[HEARD]):
+        return False
+    weights[:] = 0
+    levels[:] = 0
+    levels[_PEAK_D] = peak
+    return True
 
 
 @part

@@ -45,6 +45,8 @@ def learn_sample(
     output, energy, path_gain = information.inspect(weights, u)
     if np.isnan(target) or energy < information.SILENCE:
         return output
+    if information.starts_afresh(levels, weights, target, output, ridge):
+        return output  # with the scale at 0, the next sample restarts P
     error = target - output
     trust = np.exp(-power(error) / (2 * width**2)) if width < np.inf else 1.0
 

@@ -92,7 +92,7 @@ def _learn(
     output: Array,
     rule: tuple[float, float],
 ) -> None:
-    _, energies, backward, conversions = lattice
+    reflections, energies, backward, conversions = lattice
     forgetting, ridge = rule
     channels, size = energies.shape[1], len(ladder)
     for n in range(len(d)):
@@ -115,7 +115,10 @@ def _learn(
                 gain = conversions[m] / energies[_BACKWARD, 0, m]
                 ladder[m] += gain * np.conj(backward[m]) * (d[n] - y)
         output[n] = y
-        if learning:
+        if learning and information.starts_afresh(levels, weights, d[n], y, ridge):
+            reflections[:], energies[:], ladder[:] = 0, 0, 0
+            backward[:], conversions[:] = 0, 1
+        elif learning:
             information.follow_levels(levels, energy / size, power(d[n]), power(d[n] - y))
 
 

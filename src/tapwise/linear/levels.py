@@ -94,8 +94,14 @@ def first_overshoot(levels: Array, d: Array, output: Array) -> int:
 
 @part
 def _overshoots(levels: Array, target: Any, output: Any) -> bool:
-    levels[_PEAK_SAMPLE] = peak = max(levels[_PEAK_SAMPLE], power(target))
-    return power(output) > _OVERSHOOT * peak and levels[_HEARD] >= _FAIR_HEARING
+    levels[_PEAK_SAMPLE] = max(levels[_PEAK_SAMPLE], power(target))
+    return roars(output, levels[_PEAK_SAMPLE], levels[_HEARD])
+
+
+@part
+def roars(output: Any, peak: float, heard: float) -> bool:
+    """Whether an output is far above the `peak` power that d has had in `heard` samples."""
+    return power(output) > _OVERSHOOT * peak and heard >= _FAIR_HEARING
 
 
 @part

@@ -64,6 +64,9 @@ def _learn(
         output[n] = y
         if np.isnan(d[n]) or energy < information.SILENCE:
             continue
+        if information.starts_afresh(levels, weights, d[n], y, ridge):
+            factor[:] = 0
+            continue
         information.follow_levels(levels, energy / size, power(d[n]), power(d[n] - y))
         least = information.least_information(levels, path_gain, size, forgetting, ridge)
         for k in range(size):

@@ -39,6 +39,7 @@ class RLS(LeastSquaresFilter[InverseState]):
     ridge
         P starts as ``I / ridge``. By default both that and the bound follow the signals'
         levels, so the filter ignores units and keeps its weights when x fades into the noise.
+        It then also starts afresh if its output is ever twice the greatest d.
     initial
         Starting weights; zero by default.
 

@@ -46,6 +46,7 @@ class MCC(_WithWidth):
 
     Examples
     --------
+    >>> import numpy as np
     >>> x = np.random.default_rng(0).standard_normal(4000)
     >>> d = np.convolve(x, [0.5, -0.25])[:4000]
     >>> d[::50] += 1000
