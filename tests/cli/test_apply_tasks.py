@@ -71,3 +71,12 @@ def test_tones_belong_to_their_recording(tapwise):
     np.save("x.npy", np.sin(0.3 * np.arange(4000)) + white(4000, 0))
     tapwise("enhance x.npy --save-model m.npz")
     assert "run tapwise enhance" in tapwise("apply m.npz x.npy", status=2).stderr
+
+
+def test_months_that_start_again_do_not_label_a_forecast(tapwise):
+    count = np.arange(120)
+    frame = pd.DataFrame({"year": count // 12, "month": count % 12 + 1, "y": white(120, 0)})
+    frame.to_csv("a.csv", index=False)
+    tapwise("predict a.csv --save-model m.npz")
+    tapwise("apply m.npz a.csv -o next.csv")
+    assert list(pd.read_csv("next.csv"))[:2] == ["step", "y"]

@@ -16,3 +16,9 @@ def test_the_demo_recovers_the_chime_and_harms_no_file(tapwise, tmp_path):
     tapwise("demo new/demo")
     second = {path.name: path.read_bytes() for path in folder.iterdir()}
     assert second == first | {"clean.wav": b"mine", "clean-2.wav": first["clean.wav"]}
+
+
+def test_the_demo_the_wrong_way_round(tapwise):
+    tapwise("demo d")
+    assert "probably swapped" in tapwise("cancel d/reference.wav -r d/noisy.wav").stdout
+    assert "swapped" not in tapwise("cancel d/noisy.wav -r d/reference.wav").stdout

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tapwise import read_signals
@@ -162,3 +163,14 @@ def test_edf_signals_at_any_rate(tmp_path):
         assert found == rate
     with pytest.raises(ValueError, match="different rates"):
         read_signals(tmp_path / "a.edf", "EEG,Temp")
+
+
+@pytest.mark.parametrize("cut", [3, 1000])
+@pytest.mark.parametrize(("name", "form"), [("a.w64", "W64"), ("a.wav", "RF64"), ("a.ogg", "OGG")])
+def test_sound_that_is_cut_short(tmp_path, name, form, cut):
+    path = tmp_path / name
+    soundfile.write(path, np.tile(BOTH / 9, (50, 1)), 8000, format=form)
+    assert len(read_signals(path)[0]) == 50 * COUNT
+    path.write_bytes(path.read_bytes()[:-cut])
+    with pytest.raises(ValueError, match="truncated"):
+        read_signals(path)

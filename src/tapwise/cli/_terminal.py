@@ -145,7 +145,10 @@ def show(summary: "Summary", *, as_json: bool, file: TextIO) -> None:
     console.print(plain(summary.headline()), soft_wrap=True)
     if summary.figures:
         headings, *rows = summary.table()
-        columns = [Column(h, justify="right" if n else "left") for n, h in enumerate(headings)]
+        columns = [
+            Column(heading, justify="right" if n else "left", overflow="fold")
+            for n, heading in enumerate(headings)
+        ]
         table = Table(*columns, box=None, pad_edge=False)
         for row in rows:
             table.add_row(*map(plain, row))

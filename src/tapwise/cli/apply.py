@@ -29,11 +29,12 @@ def command(
 ) -> None:
     """Use a saved model on a new recording, without learning.
 
-    A model from cancel, remove-hum or beamform cleans FILE, one from identify simulates the
-    system's output, one from equalize recovers symbols, and one from predict forecasts.
+    A model from cancel, remove-hum or beamform cleans FILE.
+    One from identify simulates the system's output.
+    One from equalize recovers symbols, with any training as the reference.
+    One from predict forecasts, with any inputs as the reference.
 
-    Unless you pick columns, it uses those that it was learned on. The reference is also where
-    the inputs of predict and the training of equalize go.
+    Unless you pick columns, it uses those that it was learned on.
     """
     from tapwise.jobs.apply import apply_files
 

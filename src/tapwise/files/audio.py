@@ -23,7 +23,8 @@ _MOST_RATES = {"FLAC": 655_350, "OGG": 192_000}
 _LARGEST_WAV = 2**32 - 2**16
 # A program that writes to a pipe cannot know the size, and states one of about 2 or 4 GB.
 _UNKNOWN_SIZE = 0x7F00_0000
-_SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_SHORT_DATA = re.compile(r"^\s*(?:data|SSND|riff) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_CUT_SHORT = re.compile(r"lacks an end-of-stream|Junk after the last page|frame count .* of [1-9]")
 
 
 class AudioRecording(Recording):
@@ -89,8 +90,8 @@ read = AudioRecording
 
 def _is_truncated(sound: soundfile.SoundFile) -> bool:
     """Whether a file ends early. The library would read it as far as it goes."""
-    if sound.format == "OGG":
-        return "lacks an end-of-stream" in sound.extra_info or sound.frames > MAX_ROWS
+    if sound.format in ("OGG", "RF64"):
+        return bool(_CUT_SHORT.search(sound.extra_info)) or sound.frames > MAX_ROWS
     sizes = _SHORT_DATA.search(sound.extra_info)
     return bool(sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_SIZE)
 

@@ -27,10 +27,12 @@ class Outputs(ExitStack):
     def __exit__(self, *failure: Any) -> bool | None:
         suppressed = super().__exit__(*failure)
         problem = failure[1]
-        if isinstance(problem, OSError) and problem.errno and self._scratches:
+        is_told = str(problem).startswith("cannot write")
+        if isinstance(problem, OSError) and self._scratches and not is_told:
             # The system's own message would name the scratch file, or none.
+            cause = os.strerror(problem.errno) if problem.errno else problem
             raise OSError(
-                f"cannot write {list(self._scratches)[-1]}: {os.strerror(problem.errno)}; "
+                f"cannot write {list(self._scratches)[-1]}: {cause}; "
                 "check that the disk has room and the folder is writable"
             ) from problem
         return suppressed

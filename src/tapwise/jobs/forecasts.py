@@ -68,6 +68,8 @@ def next_times(recording: Recording, horizon: int) -> Any:
             calendar.check_order(times)
         except ValueError as problem:
             raise ValueError(f"{recording.path}: {problem}") from None
+        if times.dtype.kind in "iuf" and not times.dropna().is_monotonic_increasing:
+            continue  # such as the months of each year
         if (labels := calendar.continued(times, horizon)) is not None:
             return labels.rename(recording.names[place])
     return None

@@ -35,7 +35,7 @@ def pairing_hints(
         hints.append(f"The {second} explains nothing in {unexplained}.")
     if result is not None and result.delay is not None:
         lead = -np.broadcast_to(result.delay, explained.shape)[explained].max()
-        if lead >= _LEAST_LEAD and _mostly_leads(result.model):
+        if lead >= _LEAST_LEAD and _mostly_leads(result.model, lead):
             hints.append(
                 f"The {first} comes {lead} samples before the {second}, so the two are probably "
                 "swapped, unless their recorders started at different times."
@@ -43,9 +43,12 @@ def pairing_hints(
     return hints
 
 
-def _mostly_leads(model: Any) -> bool:
+def _mostly_leads(model: Any, lead: int) -> bool:
     """Whether the response, if there is one to look at, lies mostly at negative lags."""
     if getattr(model, "weights", None) is None or getattr(model, "first_lag", 0) >= 0:
         return True
+    lags = model.first_lag + np.arange(len(model.weights))
+    # The inverse of a path rings on for long, which says nothing of its direction.
     energies = np.abs(model.weights) ** 2
-    return bool(energies[: -model.first_lag].sum() >= _LEADING_SHARE * energies.sum())
+    near = abs(lags) <= 2 * lead
+    return bool(energies[near & (lags < 0)].sum() >= _LEADING_SHARE * energies[near].sum())

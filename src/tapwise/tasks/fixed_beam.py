@@ -30,8 +30,8 @@ def fixed_beam(tracker: EigenTracker, channels: ArrayLike, reference_channel: in
     frame = bins if is_complex else 2 * (bins - 1)
     if len(x) < frame:
         raise ValueError(f"{len(x):,} samples are too few for the beam's frames of {frame:,}")
-    missing = np.isnan(x)
-    gaps = missing[:, ~missing.all(axis=0)].any(axis=1)
+    missing: Array = np.isnan(x)
+    gaps = np.count_nonzero(missing[:, ~missing.all(axis=0)], axis=1) > 0
     offset = np.ma.masked_array(x, missing).mean(axis=0).filled(0)
     filled = np.where(missing | gaps[:, np.newaxis], offset, x)
 
