@@ -59,8 +59,14 @@ def _own_text(source: TextRecording, index: int, edit: Edit) -> Any:
 def _lines(columns: list[Any], delimiter: str) -> str:
     is_alone = len(columns) == 1 or delimiter == " "
     texts = [_quoted(cells, delimiter, is_alone) for cells in columns]
-    rows = pc.binary_join_element_wise(*texts, delimiter, null_handling="replace")
-    return "\n".join(rows.to_pylist()) + "\n"
+    rows = pc.binary_join_element_wise(*texts, delimiter)
+    return _run_together(rows, "\n") + "\n"
+
+
+def _run_together(text: Any, separator: str) -> str:
+    cells = pa.chunked_array([text]) if isinstance(text, pa.Array) else text
+    column = pa.ListArray.from_arrays([0, len(cells)], cells.combine_chunks())
+    return pc.binary_join(column, separator)[0].as_py()
 
 
 def _quoted(cells: Any, delimiter: str, is_alone: bool) -> Any:
@@ -70,11 +76,11 @@ def _quoted(cells: Any, delimiter: str, is_alone: bool) -> Any:
     cells = pa.array(cells) if isinstance(cells, np.ndarray) else cells
     if pa.types.is_nested(cells.type):
         cells = pa.array(map(str, cells.to_pylist()))
-    text = pc.cast(cells, pa.string())
-    text = pc.fill_null(text, "") if is_alone else text
-    needs_quotes = pc.match_substring_regex(text, f'["\n\r{delimiter}]' + "|^$" * is_alone)
-    if not pc.any(needs_quotes).as_py():
+    text = pc.fill_null(pc.cast(cells, pa.string()), "")
+    marks, whole = f'"\n\r{delimiter}', _run_together(text, "")
+    if not (is_alone or any(mark in whole for mark in marks)):
         return text
+    needs_quotes = pc.match_substring_regex(text, f"[{marks}]" + "|^$" * is_alone)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(needs_quotes, quoted, text)
 
