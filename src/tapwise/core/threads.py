@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
-import numba
-
 Result = TypeVar("Result")
 
 # Starting threads costs about as much as this many multiply-adds.
@@ -19,6 +17,8 @@ def run_each(job: Callable[[int], Result], count: int, *, work: float) -> list[R
 
     `work` is a rough count of the multiply-adds in all the jobs together.
     """
+    import numba  # slow to import, and not needed for `one_blas_thread`
+
     threads = min(count, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     if threads < 2 or work < _WORTH_THREADS:
         return [job(index) for index in range(count)]

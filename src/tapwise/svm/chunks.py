@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from tapwise.core.signals import Array
+from tapwise.core.threads import run_each
 from tapwise.svm.expansion import Expansion, divide_by_upper, row_blocks
 
 # What an atom must gain, in noise variances.
@@ -73,8 +74,6 @@ class Refit:
 
     def summed_moments(self, x: Array, y: Array) -> Moments:
         """The sums over rows that are all in memory, taken in chunks on threads."""
-        from tapwise.core.threads import run_each  # loads Numba, which small fits do without
-
         count = min(_MOST_CHUNKS, -(-len(x) // _LEAST_CHUNK))
         chunks = list(zip(np.array_split(x, count), np.array_split(y, count), strict=True))
         work = len(x) * len(self.draft.terms) ** 2

@@ -9,10 +9,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
-from threadpoolctl import threadpool_limits
 
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
+from tapwise.core.threads import one_blas_thread
 from tapwise.svm.base import Estimator, Regressor
 from tapwise.svm.expansion import Expansion
 from tapwise.svm.fitting import DEFAULT_SUPPORT, MAX_SUPPORT, fit_expansion
@@ -20,8 +20,7 @@ from tapwise.svm.rows import is_lazy
 
 
 def _fit(x: Array, y: Array, most: int, rng: np.random.Generator, *, robust: bool) -> Expansion:
-    # On matrices this small, the thread pools of NumPy and SciPy only wait for each other.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         return fit_expansion(x, y, most, rng, robust=robust)
 
 

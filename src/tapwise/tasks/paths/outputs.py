@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from tapwise.core.signals import Array
-from tapwise.core.threads import run_each
+from tapwise.core.threads import one_blas_thread, run_each
 from tapwise.tasks.path_model import PathModel
 from tapwise.tasks.paths.regression import Reference, Regression
 from tapwise.tasks.paths.search import MAX_WEIGHTS
@@ -70,11 +68,5 @@ def check_channel_count(x: Array, name: str) -> None:
 
 def for_each_output(job: Callable[[int], Result], outputs: Array) -> list[Result]:
     """Run a job for each column, on threads."""
-    # On small matrices the thread pools of NumPy and SciPy only wait for each other.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         return run_each(job, outputs.shape[1], work=outputs.size * _WORK_PER_SAMPLE)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
