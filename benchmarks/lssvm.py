@@ -32,7 +32,8 @@ SEEDS = range(5)
 FOLDS = KFold(5, shuffle=True, random_state=0)
 ALPHAS = np.logspace(-10, 0, 6)
 # By the number of rows. Nystroem holds rows × components numbers, twice.
-NYSTROEM_SIZES = {100_000: (500, 2000)}
+NYSTROEM_SIZES = {100_000: (500, 2000), 1_000_000: (500,)}
+CAPS = (16, 20, 24, 32, 48, None)
 
 
 def cached(path, key, job):
@@ -82,8 +83,8 @@ def search(rival, name, problem):
     return found | {"support": len(getattr(model.best_estimator_, "support_", problem[0]))}
 
 
-def sparse(problem, seed):
-    model = tw.SparseLSSVR(random_state=seed)
+def sparse(problem, seed, cap=None):
+    model = tw.SparseLSSVR(random_state=seed, max_support=cap)
     found = measure(model, *problem)
     mean, std = model.predict(problem[2], return_std=True)
     covered = np.mean(abs(mean - problem[3]) <= 1.96 * std)
@@ -134,6 +135,12 @@ def nystroem(components, problem):
     return with_peak(lambda: measure_standardized(model, *problem))
 
 
+def capped(problem, rmse):
+    """SparseLSSVR with the least of some caps at which its error is at most `rmse`."""
+    runs = (with_peak(partial(sparse, problem, 0, cap)) for cap in CAPS)
+    return next(run for run in runs if run["rmse"] <= rmse)
+
+
 def scale(cache):
     sparse(friedman(9000), 0)  # imports are not timed
     table = []
@@ -144,6 +151,7 @@ def scale(cache):
             job = partial(nystroem, components, problem)
             run = cached(cache, f"Nystroem {components} {rows}", job) | {"support": components}
             table.append([f"{rows:,}", "Nystroem + Ridge", *figures(run)])
+            table.append([f"{rows:,}", "capped to match", *figures(capped(problem, run["rmse"]))])
     columns = ["rows", "model", "test RMSE", "support", "fit, s", "peak MB"]
     print_table("Friedman 1, 10 features", columns, table)
 

@@ -34,6 +34,15 @@ def test_too_large_a_problem_is_refused(kind):
         kind().fit(np.zeros((200_000, 1)), np.zeros(200_000))
 
 
+def test_more_than_is_free_is_refused_whatever_the_setting(monkeypatch, tmp_path):
+    with pytest.raises(ValueError, match=r"GB is free.*SparseLSSVR"):
+        tw.LSSVR(max_memory_gb=1e9).fit(np.zeros((3_000_000, 1)), np.zeros(3_000_000))
+    (tmp_path / "limit").write_text("1000000000\n")
+    monkeypatch.setattr("tapwise.svm.memory._CONTAINER_LIMIT", tmp_path / "limit")
+    with pytest.raises(ValueError, match=r"GB is free.*SparseLSSVR"):
+        tw.LSSVR().fit(np.zeros((10_000, 1)), np.zeros(10_000))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

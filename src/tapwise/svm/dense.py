@@ -12,12 +12,13 @@ from tapwise.core.signals import Array
 from tapwise.svm.base import Regressor
 from tapwise.svm.expansion import check_stored, row_blocks
 from tapwise.svm.kernels import KERNELS, kernel_matrix
+from tapwise.svm.memory import free_bytes
 from tapwise.svm.pursuit import ls_omp
-from tapwise.svm.screening import standard_units, without_copies
+from tapwise.svm.screening import standard_units, without_copies, without_near_copies
 from tapwise.svm.systems import solve_scales, tune_scales
 
 # Leave-one-out costs an eigendecomposition for each width, so it sees at most this many rows.
-_TUNING_ROWS = 2000
+_TUNING_ROWS, _TUNING_MATRICES = 2000, 4
 
 
 class _Dense(Regressor):
@@ -50,6 +51,7 @@ class _Dense(Regressor):
         targets = (targets - mean) * gains
         if None in widths or None in ridges:
             rows = np.random.default_rng(0).permutation(without_copies(z, targets))[:_TUNING_ROWS]
+            rows = rows[without_near_copies(z[rows], targets[rows])]
             scales = tune_scales(self.kernel, z[rows], targets[rows], widths, ridges)
         else:
             scales = np.array(widths), np.array(ridges)
@@ -87,14 +89,15 @@ class _Dense(Regressor):
 
     def _check_memory(self, rows: int, scales: int) -> None:
         # In n-by-n matrices: the kernels, with the joint system or the pursuit's workspace.
-        matrices = scales + scales**2 + (6 * scales if self.sparsity else 0)
-        needed = 8e-9 * matrices * rows**2
-        if needed > positive("max_memory_gb", self.max_memory_gb):
-            raise ValueError(
-                f"{type(self).__name__} needs {needed:,.1f} GB of memory for {rows:,} rows, and "
-                f"max_memory_gb is {self.max_memory_gb:g}; use SparseLSSVR, which takes millions "
-                "of rows, or raise max_memory_gb"
-            )
+        matrices = scales + scales**2 + (4 * scales + 4 if self.sparsity else 0)
+        needed = 8e-9 * max(matrices * rows**2, _TUNING_MATRICES * min(rows, _TUNING_ROWS) ** 2)
+        allowed, free = positive("max_memory_gb", self.max_memory_gb), 1e-9 * free_bytes()
+        problem = f"{type(self).__name__} needs {needed:,.1f} GB of memory for {rows:,} rows"
+        remedy = "use SparseLSSVR, which takes millions of rows"
+        if needed > free:
+            raise ValueError(f"{problem}, and {free:,.1f} GB is free; {remedy}")
+        if needed > allowed:
+            raise ValueError(f"{problem}, and max_memory_gb is {allowed:g}; raise it, or {remedy}")
 
     def _export_fit(self) -> dict[str, Any]:
         return {
@@ -150,7 +153,7 @@ class LSSVR(_Dense):
         If above 0, least-squares orthogonal matching pursuit approximates the fitted values with
         ``(1 − sparsity) · n`` support vectors.
     max_memory_gb
-        A problem that needs more is refused at once.
+        A problem that needs more than this, or than is free, is refused at once.
 
     Attributes
     ----------

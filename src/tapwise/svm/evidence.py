@@ -9,7 +9,9 @@ The parameters are held as `logs`: the logarithms of the scales, then of slope, 
 ridge. The evidence is summed over small groups of rows, so no large matrix is formed.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
@@ -40,6 +42,9 @@ _WEIGHT_STRETCH = (3.0, 3.0, 3.0, 2.0)
 _THRIFT = 1.0
 # The ridge is at least this share of a typical row's leave-one-out variance.
 _NOISE_SHARE = 0.75
+# Wider atoms need a ridge less by the sixth power to keep their cubic terms. Rounding sets a limit.
+_WIDER, _WIDER_RIDGE, _WIDE_ENOUGH = 2.0, 2.0**6, 0.15
+_WIDER_NATS_A_ROW = 0.025
 _FAILED = 1e10
 
 
@@ -55,8 +60,8 @@ class Prior:
     """The penalty on the squared norm of the function, for each sharpness."""
 
 
-def choose_prior(x: Array, y: Array, slope: float, rng: np.random.Generator) -> Prior:
-    """Maximize the evidence for standardized `x` and `y`.
+def choose_priors(x: Array, y: Array, slope: float, rng: np.random.Generator) -> Iterator[Prior]:
+    """The prior of most evidence for standardized `x` and `y`, then a wider one if it comes close.
 
     `slope` is a first guess at the variance of the linear part over that of the noise.
     """
@@ -95,7 +100,20 @@ def choose_prior(x: Array, y: Array, slope: float, rng: np.random.Generator) -> 
     noise = max(ridge, _NOISE_SHARE * crowd.typical_variance())
     # The linear part also takes over the slopes of the widest layer, which saves atoms.
     linear = ridge * slope / (scales @ scales) + 1
-    return Prior(scales, noise / linear, noise / np.array([1.0, *narrow]))
+    best = Prior(scales, noise / linear, noise / np.array([1.0, *narrow]))
+    yield best
+    if rows <= _ALL_ROWS and _may_widen(logs, x, y, groups):
+        ridges = best.atom_ridges / [_WIDER_RIDGE, 1, 1]
+        yield Prior(scales / _WIDER, best.linear_ridge / _WIDER**2, ridges)
+
+
+def _may_widen(logs: Array, x: Array, y: Array, groups: list[Array]) -> bool:
+    """Whether wider atoms explain the rows nearly as well. They would extrapolate better."""
+    if np.linalg.norm(np.exp(logs[:-4])) < _WIDE_ENOUGH:
+        return False
+    wider = logs - np.log([*np.full(x.shape[1], _WIDER), 1, *np.full(3, _WIDER_RIDGE)])
+    losses = (_Group(wider, x, y, rows).value - _Group(logs, x, y, rows).value for rows in groups)
+    return all(loss < _WIDER_NATS_A_ROW * len(x) for loss in accumulate(losses))
 
 
 def negative_log_evidence(

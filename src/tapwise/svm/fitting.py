@@ -8,7 +8,7 @@ from scipy.linalg import svd
 from tapwise.core.signals import Array
 from tapwise.svm import screening
 from tapwise.svm.chunks import Refit
-from tapwise.svm.evidence import SHARPNESS, Prior, choose_prior
+from tapwise.svm.evidence import SHARPNESS, Prior, choose_priors
 from tapwise.svm.expansion import Expansion, Terms
 from tapwise.svm.path import Path
 from tapwise.svm.rows import rows_of
@@ -18,7 +18,7 @@ SAMPLE_ROWS = 8192
 DEFAULT_SUPPORT = 1024
 MAX_SUPPORT = 4096
 
-_LEAST_ROWS_FOR_ATOMS = 8
+_LEAST_ROWS_FOR_ATOMS = 4
 _OUTLIER_ROUNDS = 4
 # A row is wild if a standardized feature is this large, and far larger than in most rows.
 _WILD, _WILD_OVER_USUAL = 20.0, 5.0
@@ -94,6 +94,8 @@ class SampleFit:
 def _screened_fit(
     x: Array, y: Array, most: int, rng: np.random.Generator, robust: bool
 ) -> SampleFit:
+    kept = screening.without_near_copies(x, y)
+    x, y = x[kept], y[kept]
     fit = fit_sample(x, y, most, rng)
     for _ in range(_OUTLIER_ROUNDS if robust else 0):
         outliers = screening.outliers(fit.linear.scaled(x), y, fit.surprise(), fit.wild)
@@ -116,21 +118,28 @@ def fit_sample(x: Array, y: Array, most: int, rng: np.random.Generator) -> Sampl
     extremes = abs(standard).max(axis=1, initial=0.0)
     tame = extremes < max(_WILD, _WILD_OVER_USUAL * np.median(extremes))
     slope, is_linear = _linear_fit(standard[tame], y[tame])
-    is_linear |= most == 0
-    if is_linear:
-        prior = Prior(np.ones(len(factors)), 1 / slope, np.ones(len(SHARPNESS)))
-    else:
-        prior = choose_prior(standard[tame], y[tame], slope, rng)
-        factors[factors > 0] *= prior.scales
 
-    z = (x - origin) * factors
-    _, strengths, directions = svd(z, full_matrices=False, check_finite=False)
-    directions = directions[strengths > 1e-14 * strengths[0]].T
-    path = Path(z, z @ directions, y, prior)
-    if not is_linear:
-        path.explore(most, rng)
-    linear = Terms(origin, factors, directions, x[:0], np.empty(0))
-    return SampleFit(x, ~tame, linear, path, mean, spread, is_linear)
+    def walk(prior: Prior) -> SampleFit:
+        scales = factors.copy()
+        scales[factors > 0] *= prior.scales
+        z = (x - origin) * scales
+        _, strengths, directions = svd(z, full_matrices=False, check_finite=False)
+        directions = directions[strengths > 1e-14 * strengths[0]].T
+        path = Path(z, z @ directions, y, prior)
+        if not is_linear:
+            path.explore(most, rng)
+        linear = Terms(origin, scales, directions, x[:0], np.empty(0))
+        return SampleFit(x, ~tame, linear, path, mean, spread, is_linear)
+
+    if is_linear or not most:
+        return walk(Prior(np.ones(standard.shape[1]), 1 / slope, np.ones(len(SHARPNESS))))
+    telling = np.flatnonzero(tame)[screening.without_glut(y[tame], rng)]
+    priors = choose_priors(standard[telling], y[telling], slope, rng)
+    fit = walk(next(priors))
+    if fit.path.best_size() and (wider := next(priors, None)):
+        smoother = walk(wider)
+        return smoother if smoother.path.is_as_good_as(fit.path) else fit
+    return fit
 
 
 def _linear_fit(x: Array, y: Array) -> tuple[float, bool]:

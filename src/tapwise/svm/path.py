@@ -78,6 +78,16 @@ class Path:
         errors = np.array(self._errors[: worthwhile + 1])
         return int(np.flatnonzero(errors <= errors[validated] + self._doubts[validated])[-1])
 
+    def is_as_good_as(self, other: "Path") -> bool:
+        """Whether its leave-one-out error exceeds the other's by under one standard error."""
+        own, rival = (
+            path._votes * np.sum(residual**2, axis=1) / (1 - leverage) ** 2
+            for path in (self, other)
+            for residual, leverage in [path.residuals(path.best_size())]
+        )
+        excess = own - rival
+        return bool(excess.sum() < np.sqrt(len(excess)) * excess.std())
+
     def explore(self, most: int, rng: np.random.Generator) -> None:
         """Add atoms until a round brings little, or there are `most`."""
         while self._grow(most, rng):

@@ -9,6 +9,10 @@ _TAIL = 0.01
 # A table of so few distinct rows, each seen so often, is the whole population and not copies.
 _FEW_ROWS, _OFTEN = 64, 5
 _NEARLY_ALWAYS = 0.9
+_BEYOND_COPIES, _NEAR, _BY_CHANCE = 16, 1e-3, 0.03
+# A code for "missing", such as −9999, lies this many ranges of the other values beyond them.
+_CODE_GAP = 10.0
+_GLUT, _LEAST_OF_GLUT = 3, 200
 _OUTLIER_DEVIATIONS = 6.0
 _MEDIAN_TO_STD = 1.4826
 _NEIGHBOURS = 10
@@ -25,6 +29,7 @@ def standard_units(x: Array) -> tuple[Array, Array]:
     ordered = np.sort(x, axis=0)
     cut = int(np.ceil(_TAIL * len(x))) if len(x) > _NEIGHBOURS else 0
     low, middle, high = ordered[cut], ordered[len(x) // 2], ordered[-1 - cut]
+    low, high = _inside_codes(ordered, low, high)
     margin = np.where(high > low, high - low, np.inf)
     offsets = np.clip(x, low - margin, high + margin) - middle
     peak = abs(offsets).max(axis=0)
@@ -32,6 +37,19 @@ def standard_units(x: Array) -> tuple[Array, Array]:
     offsets /= np.where(varies, peak, 1.0)  # so that squaring neither overflows nor underflows
     spread = np.where(varies, offsets.std(axis=0) * peak, np.inf)
     return middle + offsets.mean(axis=0) * peak, 1 / spread
+
+
+def _inside_codes(ordered: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Move each bound in if it is one value that stands far from a majority of varying ones."""
+    columns, last = np.arange(ordered.shape[1]), len(ordered) - 1
+    below, above = (ordered <= low).sum(axis=0), (ordered >= high).sum(axis=0)
+    inner_low, inner_high = ordered[below.clip(max=last), columns], ordered[last - above, columns]
+    has_majority = 2 * (below + above) < len(ordered)
+    gap = np.where(has_majority & (inner_high > inner_low), inner_high - inner_low, np.inf)
+    return (
+        np.where(inner_low - low > _CODE_GAP * gap, inner_low, low),
+        np.where(high - inner_high > _CODE_GAP * gap, inner_high, high),
+    )
 
 
 def without_copies(x: Array, y: Array) -> Array:
@@ -52,6 +70,36 @@ def without_copies(x: Array, y: Array) -> Array:
         return everything
     mixed = np.bincount(group[differs], minlength=len(counts)) > 0
     return np.flatnonzero(mixed[group] | (first[group] == everything))
+
+
+def without_near_copies(x: Array, y: Array) -> Array:
+    """The same for copies that were rounded or jittered, as by a trip through a file.
+
+    They lie side by side along any direction, and far closer together than other rows there.
+    """
+    rows = np.hstack([x, y])
+    if len(rows) <= 2 * _BEYOND_COPIES:
+        return np.arange(len(rows))
+    origin, factors = standard_units(rows)
+    rows = (rows - origin) * factors
+    order = np.argsort(rows @ np.random.default_rng(0).standard_normal(len(origin)), kind="stable")
+    rows = rows[order]
+    gaps, usual = (abs(rows[step:] - rows[:-step]).max(axis=1) for step in (1, _BEYOND_COPIES))
+    copies = order[1:][(gaps > 0) & (gaps < _NEAR * np.median(usual))]
+    return np.delete(np.arange(len(rows)), copies if len(copies) > _BY_CHANCE * len(rows) else [])
+
+
+def without_glut(y: Array, rng: np.random.Generator) -> Array:
+    """The rows that are left when a target that most of them share is thinned out.
+
+    Otherwise a small group of rows would hold too few of a rare class to show its shape.
+    """
+    _, group, counts = _distinct(y)
+    excess = counts.max() - max(_GLUT * (len(y) - counts.max()), _LEAST_OF_GLUT)
+    if excess <= 0:
+        return np.arange(len(y))
+    common = np.flatnonzero(group == counts.argmax())
+    return np.delete(np.arange(len(y)), rng.choice(common, excess, replace=False))
 
 
 def _distinct(rows: Array) -> tuple[Array, Array, Array]:
