@@ -1,12 +1,13 @@
 """Choosing the engine of `cancel` from the data. Each is imported on use."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.estimate import Estimate, Sliceable, variance
-from tapwise.tasks.path_model import PathModel
+from tapwise.tasks.estimate import Estimate, Sliceable, log_energy
 
 _AUDIO_RATES = (8_000, 384_000)
 _USUAL_RATE = 16_000  # sets the room engine's sizes when no rate is given
@@ -15,7 +16,8 @@ _LEAST_ROOM = 2**13  # samples; fewer cannot teach a long path
 _SMALL = 2**16  # up to here the short-path engine goes first, and mostly alone
 _LONG_PATH = 400  # taps
 _COMPACT = 512  # taps that the short-path engine learns with ease
-_CLEARLY_LESS = 0.9  # the room engine sees the samples that it cleans, which flatters it
+# Differences of `log_energy`. The room engine has seen the samples that it cleans.
+_CHANCE, _FLATTERY, _BY_FAR = 0.05, 0.08, 0.7
 _PROBES = 3
 _PIECE, _CONTEXT = 2**22, 2**16
 
@@ -89,13 +91,14 @@ def _room_or_short(
             break
 
     primary = d[start:stop].reshape(stop - start, -1)
-    if not suppress and (
-        short or not room.found.any() or _is_compact(room, primary, _from(x, start, stop))
-    ):
-        short = short or _short(d[start:stop], _from(x, start, stop + _CONTEXT), nonlinear)
-        # With nothing found so far, only the room engine can go on to find a late echo.
-        goes_on = len(bounds) > 1 and given_rate and not short.found.any()
-        if not goes_on and not _left(primary, room) < _CLEARLY_LESS * _left(primary, short):
+    played, is_sound = _from(x, start, stop + _CONTEXT), given_rate is not None
+    if not suppress and (short or _may_be_short(room, primary, played, is_sound)):
+        short = short or _short(d[start:stop], played, nonlinear)
+        if room.found.any():
+            is_better = _is_better(short, room, primary, played)
+        else:  # an echo may yet come later in a sound recording
+            is_better = short.found.any() or len(bounds) == 1 or not is_sound
+        if is_better:
             return [short] if len(bounds) == 1 else _short_pieces(d, x, nonlinear)
     return cancel_room(d, x, rate, nonlinear=nonlinear, suppress=suppress, known=known)
 
@@ -105,22 +108,40 @@ def _from(x: Sliceable, start: int, stop: int) -> Array:
     return x[start:stop] if start < len(x) else np.zeros((1, *x.shape[1:]), x.dtype)
 
 
-def _left(primaries: Array, estimate: Estimate) -> float:
-    """The geometric mean of the variance that an estimate leaves."""
-    variances = [variance(clean, clean) for clean in (primaries - estimate.interference).T]
-    return float(np.exp(np.mean(np.log(np.add(variances, 1e-300)))))
-
-
-def _is_compact(room: Estimate, primaries: Array, x: Array) -> bool:
-    """Whether the taps outside the path's strongest span matter little."""
-    model = room.model
+def _may_be_short(room: Estimate, primaries: Array, x: Array, is_sound: bool) -> bool:
+    """Whether the room engine's result leaves the short-path engine a chance."""
+    if not room.found.any():
+        return True
+    if is_sound and np.ptp(room.delays, axis=0).max() > 1:
+        return False
+    model, left = room.model, primaries - room.interference
     energies = np.sum(model.weights.reshape(len(model.weights), -1) ** 2, axis=1)
-    first = int(np.convolve(energies, np.ones(_COMPACT), "valid").argmax())
-    outside = model.weights.copy()
-    outside[first : first + _COMPACT] = 0
-    tail = PathModel(outside, model.first_lag, model.level, model.offset).apply(x)
-    echo = variance(room.interference, room.interference)
-    return variance(tail, tail) < 0.3 * _left(primaries, room) + 1e-3 * echo
+
+    def beyond(span: int) -> Array:
+        """The echo of the taps outside the strongest `span`."""
+        first = int(np.convolve(energies, np.ones(span), "valid").argmax())
+        weights = model.weights.copy()
+        weights[first : first + span] = 0
+        return _applied(replace(model, weights=weights), x, primaries)
+
+    if log_energy(left + beyond(_COMPACT)) - log_energy(left) < _CHANCE:
+        return True
+    return bool(np.nansum(beyond(2 * _COMPACT) ** 2) < 1e-4 * np.nansum(room.interference**2))
+
+
+def _is_better(short: Estimate, room: Estimate, primaries: Array, x: Array) -> bool:
+    """Whether the short path wins. Fast tracking lowers any error, so that must win by far."""
+    to_beat = log_energy(primaries - room.interference)
+    fixed = log_energy(primaries - _applied(short.model, x, primaries))
+    tracked = log_energy(primaries - short.interference)
+    if _is_short(short, is_sound=False):
+        return fixed < to_beat + _FLATTERY or tracked < to_beat - _BY_FAR
+    return fixed < to_beat
+
+
+def _applied(model: Any, x: Array, like: Array) -> Array:
+    output = model.apply(x)[: len(like)].reshape(-1, like.shape[1])
+    return np.pad(output, [(0, len(like) - len(output)), (0, 0)])
 
 
 def _short_pieces(d: Sliceable, x: Sliceable, nonlinear: bool) -> Iterator[Estimate]:

@@ -10,7 +10,7 @@ from tapwise.core import signals
 from tapwise.core.signals import Array
 from tapwise.tasks.lags import power
 
-_PIECE = 2**18
+_PIECE, _BLOCK = 2**18, 256
 # Beyond the reach of 64-bit arithmetic, and so the figure given for an exact result.
 _MOST_DB = 320.0
 
@@ -61,6 +61,15 @@ def variance(values: Array, known_like: Array) -> float:
     count = max(1, sum(np.count_nonzero(known) for _, known in pieces))
     mean = sum(piece[known].sum(dtype=kind) for piece, known in pieces) / count
     return sum(float(power(piece[known] - mean).sum()) for piece, known in pieces) / count
+
+
+def log_energy(signal: Array) -> float:
+    """The mean log energy of a real signal's steps over short blocks, in which pauses count too."""
+    count = max(1, (len(signal) - 1) // _BLOCK)
+    steps = np.nan_to_num(np.diff(signal.reshape(len(signal), -1).T))
+    blocks = steps[:, : count * _BLOCK].reshape(len(steps), count, -1)
+    energies = np.sum(blocks.astype(float) ** 2, axis=2)
+    return float(np.mean(np.log(energies + 0.01 * energies.mean(axis=1, keepdims=True) + 1e-300)))
 
 
 def decibels(before: float, after: float) -> float:

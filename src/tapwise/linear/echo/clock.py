@@ -28,7 +28,7 @@ class Clock:
         share = 1 / (weight * (self.shift_variance + _FILTER_ERROR * rate * rate) + _ROUGHNESS)
         variance, covariance = self.shift_variance, self.covariance
         self.shift += share * variance * lag
-        self.drift = min(max(self.drift + share * covariance * lag, -MOST_DRIFT), MOST_DRIFT)
+        self.drift = min(MOST_DRIFT, max(-MOST_DRIFT, self.drift + share * covariance * lag))
         share *= weight
         self.shift_variance -= share * variance * variance
         self.covariance -= share * variance * covariance

@@ -15,6 +15,7 @@ from tapwise.linear.frequency.partitions import ECHO_REAL, ERROR_REAL, IMAG, REA
 _BINS = 64  # up to 2 kHz or so, where speech is strong and drift blurs little
 _MEMORY = np.float32(0.97)
 _SIGNIFICANT = 5.0  # standard deviations
+_PROMINENT = 3.0
 _CANDIDATES = 4
 _TINY = np.float32(1e-30)
 _AXIS = np.zeros(1, np.int64)
@@ -37,30 +38,38 @@ class Finder:
         shape = (longest_delay // layout.block + 1, 2, _BINS)
         return cls(*(np.zeros(size, np.float32) for size in (shape, shape, shape[1:])))
 
-    def delay(self, block: int) -> int | None:
-        """The lag at which the correlation stands out, if there is one."""
+    def delay(self, block: int, keen: bool) -> int | None:
+        """The lag at which the correlation stands out, if any. `keen` allows a rough guess."""
         energies = np.einsum("prk,prk->p", self.products, self.products)
-        likely = np.argsort(energies)[-_CANDIDATES:]
+        likely = (order := np.argsort(energies))[-_CANDIDATES:]
         spectra = self.products[likely, 0] + 1j * self.products[likely, 1]
         spectra /= np.sqrt(np.abs(spectra)) + _TINY  # so that a held note does not rule
         # The first half of each transform holds that block's lags.
         correlations = np.abs(scipy.fft.irfft(spectra, 4 * _BINS)[:, : 2 * _BINS])
         row, place = divmod(int(correlations.argmax()), 2 * _BINS)
         deviation = np.sqrt(2 * np.vdot(spectra[row], spectra[row]).real) / (4 * _BINS)
-        if not correlations[row, place] > _SIGNIFICANT * deviation:
-            return None
-        return round((likely[row] + place / (2 * _BINS)) * block)
+        if correlations[row, place] > _SIGNIFICANT * deviation:
+            return round((likely[row] + place / (2 * _BINS)) * block)
+        # A diffuse echo has no peak, but its block of lags stands out as a whole.
+        if keen and energies[likely[-1]] > _PROMINENT * energies[order[len(order) // 2]] > 0:
+            return int(likely[-1]) * block
+        return None
 
 
 @compiled_in_place
 def note_reference(
-    played: Array, stop: int, emphasis: float, unit: float, row: Array, work: Array, spectra: Array
+    played: Array, stop: int, emphasis: float, row: Array, work: Array, spectra: Array
 ) -> None:
     """Store in `row` the phases of the two blocks before `stop`, with the channels mixed."""
     samples, spectrum = work[0], spectra[0]
     count = len(samples)
     for i in range(count):
         samples[i] = 0
+    unit = 1e-100
+    for channel in range(len(played)):
+        window = played[channel, stop - count - 1 : stop]
+        for i in range(len(window)):
+            unit += abs(window[i])
     for channel in range(len(played)):
         now, before = played[channel, stop - count :], played[channel, stop - count - 1 :]
         scale = 1 / (unit * (channel + 1))  # unequal, so that opposite channels do not cancel

@@ -11,7 +11,7 @@ from tapwise.linear.frequency.partitions import Partitions
 LOOKAHEAD = 16
 """Samples that the interpolator needs on either side of a place in the reference."""
 
-_EMPHASIS_HZ = 80
+_EMPHASIS_HZ = 110
 _PRIOR_SECONDS = 0.025  # the prior expects a path's power to fall by 1/e in this time
 _PRIOR_FLOOR = 0.002
 _LEAD_SECONDS = 0.005

@@ -10,6 +10,7 @@ from tapwise.linear.frequency.partitions import (
     ECHO_REAL,
     ERROR_IMAG,
     ERROR_REAL,
+    LEAKED,
     PRECISION,
 )
 
@@ -17,6 +18,7 @@ _PHASES = 1024
 _WIDTH = 2 * LOOKAHEAD
 _BLUR = 0.01  # samples by which the reference may drift while one phase is used
 GATE = 16  # so many equal samples in a row are no sound
+_EXACT = np.float32(0.05)  # a bin whose error is below this share of its echo counts in full
 _NEAR_RAIL = 0.995
 _TINY = np.float32(1e-30)
 
@@ -183,6 +185,10 @@ def measure(bins: Array) -> tuple[float, float, float, float, float, float]:
     the echo needs; and the two whose ratio is how many samples later it should have come.
     """
     heard = left = match = echo_weight = lag = lag_weight = np.float32(0)
+    leaked = np.float32(0)
+    for k in range(bins.shape[1]):
+        leaked += bins[ECHO_REAL, k] ** 2 + bins[ECHO_IMAG, k] ** 2
+    leaked = np.float32(_EXACT * LEAKED * leaked / bins.shape[1]) + _TINY
     spacing = np.float32(np.pi / (bins.shape[1] - 1))
     for k in range(bins.shape[1]):
         y_real, y_imag = bins[ECHO_REAL, k], bins[ECHO_IMAG, k]
@@ -191,7 +197,7 @@ def measure(bins: Array) -> tuple[float, float, float, float, float, float]:
         shared = e_real * y_real + e_imag * y_imag
         heard += (y_real + e_real) ** 2 + (y_imag + e_imag) ** 2
         left += error
-        weight = np.float32(1) / (error + np.float32(0.05) * echo + _TINY)
+        weight = np.float32(1) / (error + _EXACT * echo + leaked)
         match += weight * (echo + shared)
         echo_weight += weight * echo
         frequency = spacing * np.float32(np.int32(k))

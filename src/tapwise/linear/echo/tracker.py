@@ -14,27 +14,31 @@ from tapwise.linear.echo.jumps import best_lag
 from tapwise.linear.echo.layout import LOOKAHEAD, Layout
 from tapwise.linear.frequency.partitions import EVIDENCE, MISFIT, Partitions, transform
 
-TRACKING = (1e-5, 4.8, 0.4)
-"""The room filter's wander, pursuit and floor: see ``kalman_block``."""
+TRACKING = (1e-5, 4.8, 0.4, 0.05)
+"""The room filter's wander, pursuit, floor and idle level: see ``kalman_block``."""
 
-_REPLAY = 48  # blocks from which a new filter learns before it takes over
-_JUDGED = 12  # blocks on which it must beat the old one
-_BETTER = 0.93
-_HEADROOM = 1e4  # signals may outgrow their units by this much before 32 bits are at risk
-_GAIN_RATE = 0.66
-_MOST_GAIN = 1.5
-_ASTRAY = -0.18  # an error this much like the echo's negative means that the echo has moved
-_JUMP_CHECKS = (1, 2, 4, 8, 16)  # blocks astray
-_ENOUGH_TRUST, _MOST_TRUST = 5.0, 100.0
-_EARLY = 1.5
-_LOST = 5
-_JUMP_GAIN = 0.6
+_FAINT = 1e-100  # the unit of a signal that has been silent so far
+_HEADROOM = 3e5  # signals may outgrow their units by this much before 32 bits are at risk
+
+# The output's gain, which follows limiters and volume controls.
+_GAIN_RATE, _MOST_GAIN = 0.66, 1.5
+# Trust lets the output through. Before there is enough, a block that gains much may pass.
+_SOME_TRUST, _ENOUGH_TRUST, _MOST_TRUST = 1.5, 5.0, 100.0
 _PROMISING = 0.6
-_SEARCH_EVERY = 4
-_LONGEST_WAIT = 256
-_LONG_MEMORY, _FAILING = 0.995, 0.8
-_WORKING = 0.2  # error over target, in energy
+
+# Losing the echo. Spans of time are in blocks, and shares are of the microphone's energy.
+_ASTRAY = -0.18  # an error this much like the echo's negative means that the echo has moved
+_JUMP_CHECKS = (2, 4, 8, 16)
+_LOST = 5
+_FITTING, _WORKING = 0.1, 0.2
+_FAILING, _LONG_MEMORY = 0.8, 0.995
 _SNAPSHOT_EVERY = 8
+
+# Finding it again.
+_SEARCH_EVERY, _LONGEST_WAIT = 4, 256
+_REPLAY = 48  # a new filter learns from so many past blocks before it takes over
+_JUDGED = 12  # and must beat the old one on these
+_BETTER, _JUMP_BETTER = 0.93, 0.6
 
 
 @dataclass(slots=True)
@@ -58,9 +62,6 @@ class Path:
         return cls(
             partitions, partitions.empty_spectra(layout.partitions), *buffers, _FAINT, _FAINT
         )
-
-
-_FAINT = 1e-100
 
 
 @dataclass(slots=True)
@@ -96,9 +97,9 @@ class Tracker:
     match_weight: float = 0.0
     leftover: float = 1.0
     """The running share of the microphone's energy that the filter leaves."""
-    left: float = 0.0
-    heard_sum: float = 0.0
-    """With `left`: the same energies over the last few seconds."""
+    long_left: float = 0.0
+    long_heard: float = 0.0
+    """With `long_left`: the same energies over the last few seconds."""
     astray: int = 0
     lost_at: int = 0
     """The block at which the path stopped fitting; 0 while it fits."""
@@ -129,11 +130,8 @@ class Tracker:
         clock = self.clock
         known = self._step(layout, self.path, 0, clock.shift)
         if known < 0:
-            self.path = self._learned_afresh(
-                layout,
-                clock.shift,
-                _REPLAY if self.path.heard_unit > _FAINT < self.path.played_unit else 1,
-            )[0]
+            was_silent = _FAINT in (self.path.heard_unit, self.path.played_unit)
+            self.path = self._learned_afresh(layout, clock.shift, 1 if was_silent else _REPLAY)[0]
             self.trusted[:] = 0
             known = 1.0
         old_gain = self.gain
@@ -148,7 +146,7 @@ class Tracker:
             self.low, self.high, self.ready,
         )  # fmt: skip
         clock.advance(layout.block, layout.rate)
-        clock.shift = min(max(clock.shift, 0.0), float(longest_delay))
+        clock.shift = min(float(longest_delay), max(0.0, clock.shift))
         if self.filled == len(self.heard):
             self.filled = half = self.filled // 2
             self.played[:, :half], self.heard[:half] = self.played[:, half:], self.heard[half:]
@@ -174,42 +172,25 @@ class Tracker:
         )
         if not energy < _HEADROOM**2 or self.high - self.low > _HEADROOM * path.heard_unit:
             return -1.0
-        return path.partitions.learn(
+        known = path.partitions.learn(
             path.spectra, self.blocks - age, path.target, path.echo, layout.taps, TRACKING
         )
+        return known if math.isfinite(path.partitions.totals.item(MISFIT)) else -1.0
 
     def _supervise(self, layout: Layout, longest_delay: int) -> None:
         """Judge the block just learned: set the gain, steer the clock, look for a lost echo."""
         held = self.path.partitions
         heard, left, match, weight, lag, lag_weight = loops.measure(held.bins)
         self.errors[self.blocks % _REPLAY] = left * self.path.heard_unit**2
-        self.leftover += 0.15 * (min(left / (heard + 1e-30), 1.5) - self.leftover)
-        self.left = _LONG_MEMORY * self.left + left
-        self.heard_sum = _LONG_MEMORY * self.heard_sum + heard
+        self._keep_score(heard, left)
         evidence = held.totals.item(EVIDENCE)
         misfit = held.totals.item(MISFIT) / (evidence + 0.01)
+        self.astray = self.astray + 1 if misfit < _ASTRAY and left > _FITTING * heard else 0
 
-        self.astray = self.astray + 1 if misfit < _ASTRAY else 0
-        if self.astray == _LOST and not 0 < self.blocks - self.lost_at < _REPLAY:
-            self.lost_at, self.wait = self.blocks - self.astray, _SEARCH_EVERY
-            self.finder.products[:] = 0
-        moved = self.astray in _JUMP_CHECKS and self._follow_jump(
-            layout, longest_delay, 0, self.astray + 1
-        )
-        support = min(max(math.log((heard + 1e-30) / (left + 1e-30)), -1.0), 1.0)
-        self.trust = min(max(self.trust + support, 0.0), _MOST_TRUST)
-        self.found = self.trust > (0 if self.found else _ENOUGH_TRUST)
-        if self.blocks > self.lost_at + (_REPLAY if self.leftover < _WORKING else _LONGEST_WAIT):
-            self.lost_at = 0
-        if not moved and (
-            self.lost_at or not self.placed or self.left >= _FAILING * self.heard_sum
-        ):
-            self._correlate(layout)
-            moved = self.blocks >= self.next_search and self._search(layout, longest_delay)
-        if moved:
+        if self._relocate(layout, longest_delay):
             _, _, match, weight, _, _ = loops.measure(self.path.partitions.bins)
             self.astray = 0
-            self.match = self.match_weight = self.left = self.heard_sum = 0.0
+            self.match = self.match_weight = self.long_left = self.long_heard = 0.0
         elif self.placed:
             self.clock.correct(lag, lag_weight, layout.rate)
             if self.blocks >= self.next_snapshot and evidence > 0.1 and abs(misfit) < 0.08:
@@ -218,31 +199,53 @@ class Tracker:
 
         self.match += _GAIN_RATE * (match - self.match)
         self.match_weight += _GAIN_RATE * (weight - self.match_weight)
-        believed = self.found or (left < _PROMISING * heard and self.trust > _EARLY)
-        self.gain = believed * min(max(self.match / (self.match_weight + 1e-9), 0.0), _MOST_GAIN)
+        believed = self.found or (left < _PROMISING * heard and self.trust > _SOME_TRUST)
+        gain = self.match / (self.match_weight + 1e-9) if believed else 0.0
+        self.gain = 0.0 if gain < 0 else gain if gain < _MOST_GAIN else _MOST_GAIN
+
+    def _keep_score(self, heard: float, left: float) -> None:
+        """Follow how much of the microphone's energy the filter leaves."""
+        share = (left + 1e-30) / (heard + 1e-30)
+        self.leftover += 0.15 * ((share if share < 1.5 else 1.5) - self.leftover)
+        self.long_left = _LONG_MEMORY * self.long_left + left
+        self.long_heard = _LONG_MEMORY * self.long_heard + heard
+        if share > 1 or self.trust < _MOST_TRUST:
+            self.trust = max(0.0, self.trust - min(1.0, max(-1.0, math.log(share))))
+        self.found = self.trust > (0 if self.found else _ENOUGH_TRUST)
+
+    def _relocate(self, layout: Layout, longest_delay: int) -> bool:
+        """Look for the echo if it is not where the filter is. Return whether the filter moved."""
+        lost_for = self.blocks - self.lost_at
+        if self.astray == _LOST and not 0 < lost_for < _REPLAY:
+            self.lost_at, self.wait = self.blocks - self.astray, _SEARCH_EVERY
+            self.finder.products[:] = 0
+        elif lost_for > (_REPLAY if self.leftover < _WORKING else _LONGEST_WAIT):
+            self.lost_at = 0
+        if self.astray in _JUMP_CHECKS and self._follow_jump(
+            layout, longest_delay, 0, self.astray + 1
+        ):
+            return True
+        if self.placed and not self.lost_at and self.long_left < _FAILING * self.long_heard:
+            return False
+        self._correlate(layout)
+        return self.blocks >= self.next_search and self._search(layout, longest_delay)
 
     def _correlate(self, layout: Layout) -> None:
         """Show the finder the latest block, and the reference that it has slept through."""
-        finder, path, held = self.finder, self.path, self.path.partitions
+        finder, held = self.finder, self.path.partitions
         for age in range(min(self.blocks - finder.newest, len(finder.phases))):
             stop = self.filled - LOOKAHEAD - age * layout.block
             row = finder.phases[(self.blocks - age) % len(finder.phases)]
-            note_reference(
-                self.played,
-                stop,
-                layout.emphasis,
-                path.played_unit,
-                row,
-                held.samples,
-                held.spectrum,
-            )
+            note_reference(self.played, stop, layout.emphasis, row, held.samples, held.spectrum)
         finder.newest = self.blocks
         correlate(held.bins, finder.phases, self.blocks, finder.heard, finder.products)
 
     def _search(self, layout: Layout, longest_delay: int) -> bool:
         """Ask the finder for the delay, and try a filter there. Return whether one took over."""
         self.next_search = self.blocks + _SEARCH_EVERY
-        delay = self.finder.delay(layout.block)
+        delay = self.finder.delay(
+            layout.block, bool(self.lost_at) or self.blocks % 64 < _SEARCH_EVERY
+        )
         if delay is None:
             return False
         change = round(delay - self.clock.shift - self.lead)
@@ -308,7 +311,7 @@ class Tracker:
         lag, error = best_lag(played / path.played_unit, response, heard, layout.emphasis)
         # Transforms of two blocks, of which half the bins are kept, scale energy by `block`.
         present = self.errors[(self.blocks - np.arange(blocks)) % _REPLAY].sum() / layout.block
-        if not error * path.heard_unit**2 < _JUMP_GAIN * present:
+        if not error * path.heard_unit**2 < _JUMP_BETTER * present:
             return False
         self.clock.shift = shift = min(max(whole + least + lag, 0.0), float(longest_delay))
         self.clock.shift_variance += 0.1
@@ -323,4 +326,4 @@ class Tracker:
 def _typical_ratio(energies: Array, others: Array) -> float:
     """A geometric mean of ratios, in which blocks far below the loudest count for little."""
     floor = 0.01 * others.max() + 1e-300
-    return math.exp(np.mean(np.log((energies + floor) / (others + floor))))
+    return math.exp(np.mean(np.log(energies + floor) - np.log(others + floor)).clip(-9, 9))

@@ -232,6 +232,11 @@ class FrequencyKalman(_BlockFilter):
         super().__init__(taps, block, initial)
         self.process_noise = fraction("process_noise", process_noise)
 
+    def _plant(self, state: _Blocks, weights: Array) -> None:
+        super()._plant(state, weights)
+        if weights.any():
+            state.partitions.assume_gain(float(np.vdot(weights, weights).real))
+
     def _learn_block(self, state: _Blocks, newest: int) -> None:
-        tracking = self.process_noise, _PURSUIT, _FLOOR
+        tracking = self.process_noise, _PURSUIT, _FLOOR, 0.0
         state.partitions.learn(state.spectra, newest, state.target, state.echo, self.taps, tracking)

@@ -36,6 +36,7 @@ _TREND_RATE = 0.1
 _MISFIT_RATE = 0.24
 _MISFIT_NOISE = 0.022
 _LEAKAGE = 0.1  # of a bin's power into each neighbour, since blocks have square edges
+LEAKED = 0.03  # of the mean power into every bin
 _OUTLIER = 0.01  # bounds what a sudden onset in the target can teach
 _BATCH = 8  # transforms done at once share the vector registers, at a third of the cost
 _CONSTRAIN_EVERY = 3
@@ -105,9 +106,9 @@ class Partitions:
         target: Array,
         echo: Array,
         taps: int,
-        tracking: tuple[float, float, float],
+        tracking: tuple[float, float, float, float],
     ) -> float:
-        """`kalman_block`; `tracking` holds its last three arguments."""
+        """`kalman_block`; `tracking` holds its last four arguments."""
         return kalman_block(
             spectra, newest, target, echo, self.weights, self.prior, self.bins, self.totals,
             self.samples, self.spectrum, taps, *tracking,
@@ -269,6 +270,8 @@ def _follow_levels(x: Array, target: Array, weights: Array, prior: Array, totals
 
     A stream may open with near silence on either side, so the first guess can be far out.
     """
+    if np.isnan(totals[_ASSUMED_GAIN]):
+        return
     played, heard = x.dtype.type(0), x.dtype.type(0)
     for channel in range(len(x)):
         for k in range(x.shape[2]):
@@ -276,6 +279,8 @@ def _follow_levels(x: Array, target: Array, weights: Array, prior: Array, totals
     for i in range(len(target)):
         power = target[i].real ** 2 + target[i].imag ** 2
         heard += power if power == power else np.float32(0)
+    if heard == 0:
+        return
     totals[_PLAYED] += played / (2 * x.shape[2])
     totals[_HEARD] += heard
     if totals[_PLAYED] == 0:
@@ -305,13 +310,16 @@ def _weigh(bins: Array, totals: Array, block: int, floor: float) -> float:
     count = len(noise)
     misfit = evidence = spread = explained = bins.dtype.type(0)
     for k in range(count):
+        explained += bins[ECHO_REAL, k] ** 2 + bins[ECHO_IMAG, k] ** 2
+    # Bins that hold only what has leaked from the others say nothing about the fit.
+    leaked = bins.dtype.type(LEAKED * explained / count) + _TINY
+    for k in range(count):
         error = bins[ERROR_REAL, k] ** 2 + bins[ERROR_IMAG, k] ** 2
         echo = bins[ECHO_REAL, k] ** 2 + bins[ECHO_IMAG, k] ** 2
         shared = bins[ERROR_REAL, k] * bins[ECHO_REAL, k] + bins[ERROR_IMAG, k] * bins[ECHO_IMAG, k]
-        weight = _ONE / (error + echo + noise[k] + _TINY)
+        weight = _ONE / (error + echo + noise[k] + leaked)
         misfit += weight * shared
         evidence += weight * echo
-        explained += echo
         # Only the part of the error that doubt about W does not account for is noise.
         unexplained = (noise[k] + np.float32(0.02) * error) / (
             noise[k] + np.float32(0.02) * error + np.float32(2) * doubt[k] + _TINY
@@ -382,13 +390,16 @@ def kalman_block(
     wander: float,
     pursuit: float,
     floor: float,
+    idle: float,
 ) -> float:
     """Write one block's `echo`, then learn from `target`. Return the share of it that is known.
 
     The process noise is ``wander |W|² + pursuit |trend|²``. `floor` is the share of the mean Φ
-    that every bin's Φ includes.
+    that every bin's Φ includes. A block whose echo and doubt are under `idle` times the noise is
+    not worth the time.
     """
     block, real = len(echo), weights.dtype.type
+    _follow_levels(spectra[newest % len(spectra)], target, weights, prior, totals)
     _predict(spectra, newest, weights, bins)
     known = _compare(target, echo, bins, samples[0], spectrum[0])
     if known == 0:
@@ -399,10 +410,11 @@ def kalman_block(
     _analyse(samples[0], spectrum[0], bins[ECHO_REAL], bins[ECHO_IMAG])
     misfit = _weigh(bins, totals, block, floor)
 
-    doubt = real(0)
+    at_stake = real(0)
     for k in range(bins.shape[1]):
-        doubt += bins[DOUBT, k]
-    if doubt > 0:
+        echo_power = bins[ECHO_REAL, k] ** 2 + bins[ECHO_IMAG, k] ** 2
+        at_stake += (bins[DOUBT, k] + np.float32(0.1) * echo_power) * bins[PRECISION, k]
+    if at_stake > idle * bins.shape[1]:
         # An error that is correlated with the echo shows that the whole path has changed.
         wander += _MISFIT_NOISE * misfit**2
         for p in range(len(weights)):
@@ -420,5 +432,4 @@ def kalman_block(
                     _blur(
                         weights[_chosen(row, turn, len(weights)), channel, VARIANCE], bins[_SPARE]
                     )
-    _follow_levels(spectra[newest % len(spectra)], target, weights, prior, totals)
     return known

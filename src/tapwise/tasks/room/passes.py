@@ -18,8 +18,8 @@ from tapwise.linear.frequency.partitions import (
 from tapwise.tasks.room.curve import through
 from tapwise.tasks.room.spectra import TINY, power
 
-# The filter's wander, pursuit and floor: see ``kalman_block``.
-_TRACKING = (3e-5, 4.8, 0.3)
+# The filter's wander, pursuit, floor and idle level: see ``kalman_block``.
+_TRACKING = (3e-5, 4.8, 0.3, 0.0)
 
 
 class Passes:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.linear.echo import loops
+from tapwise.tasks.estimate import log_energy
 from tapwise.tasks.lags import reached
 from tapwise.tasks.room import GAP_SECONDS
 from tapwise.tasks.room.path import Echo, learn_echo
@@ -14,7 +15,6 @@ from tapwise.tasks.room.stretches import find_stretches
 _OVERLAP_SECONDS = 1.0  # a jump is this near to where the coarse search puts it
 _GUARD_SECONDS = 0.15
 _STEP_SECONDS = 0.25
-_BLOCK = 256
 _LEAST_GAIN = 0.01  # in mean log energy; a filter gains less by chance
 
 
@@ -68,7 +68,7 @@ def cancel_segment(d: Array, x: Array, margin: int, rate: float, nonlinear: bool
         done = stop
 
     estimate = _recordable(estimate, d, np.isnan(believed))
-    if _log_energy(d) - _log_energy(d - estimate) < _LEAST_GAIN:
+    if log_energy(d) - log_energy(d - estimate) < _LEAST_GAIN:
         return None
     if gaps.any():
         estimate[_spoiled(gaps, margin, delays, rate)] = np.nan
@@ -110,12 +110,6 @@ def _handover(d: Array, early: Array, late: Array) -> int:
 
 def _strongest(echo: Echo) -> int:
     return int(np.sum(echo.response**2, axis=1).argmax())
-
-
-def _log_energy(signal: Array) -> float:
-    blocks = np.nan_to_num(np.diff(signal))[: (len(signal) - 1) // _BLOCK * _BLOCK]
-    energies = np.sum(blocks.reshape(-1, _BLOCK) ** 2, axis=1)
-    return float(np.mean(np.log(energies + 0.01 * energies.mean() + 1e-30)))
 
 
 def _drift(delays: Array, rate: float) -> float:
