@@ -95,6 +95,7 @@ def test_follows_a_drifting_head():
         np.eye(9)[::-1, :8],
         np.eye(8)[[0, 0, 1, 2, 3, 4, 5, 6, 7]],
         np.diag([1e-6] * 4 + [1e-14] * 4),
+        np.diag(np.logspace(-12, 12, 8)),
     ],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

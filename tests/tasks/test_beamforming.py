@@ -128,14 +128,17 @@ def talkers(seed=0, talking=12, **settings):
     return array_scene(12, seed, noise=other, **settings)
 
 
-@pytest.mark.parametrize(("microphones", "order", "gain"), [(2, 1, 1), (4, -1, 1e-9), (3, 1, 1e9)])
+@pytest.mark.parametrize(
+    ("microphones", "order", "gain"), [(2, 1, 1), (4, -1, 1e-9), (3, 1, 1e9), (6, 1, 1)]
+)
 def test_follows_a_talker_who_moves_away_from_the_marks(microphones, order, gain):
     moving = talkers(interferer=(130, 250), microphones=microphones)
-    channels, noise = gain * moving.channels[::order], (moving.time < 1.5)[::order]
+    units = gain * np.array([1, 1e-12, 1e12, 1e-7, 1, 1])[:microphones]
+    channels, noise = units * moving.channels[::order], (moving.time < 1.5)[::order]
     result = tw.beamform(channels, RATE, noise=noise)
     fixed = tw.beamform(channels, RATE, noise=noise, target=~noise)
     errors = [error_db(found.clean[::order] / gain, moving, 7, 12) for found in (result, fixed)]
-    assert errors[0] < min(errors[1] - 6, -9)
+    assert errors[0] < min(errors[1] - 9, -13)
     assert moving.time[result.followed[::order]].min() > 5
     assert not fixed.followed.any()
 
@@ -145,23 +148,27 @@ def test_follows_a_talker_there_and_back_through_dead_channels_and_gaps():
     x = np.column_stack([moving.channels, moving.channels[:, 1], 0 * moving.time])
     x[90_000:91_000, 2], x[100_000:104_000] = np.nan, 0
     clean = tw.beamform(x.astype(np.float32), RATE, noise=moving.time < 1.5).clean
-    assert error_db(clean, moving, 6.6, 8) < -6
-    assert error_db(clean, moving, 10, 12) < -9
+    assert error_db(clean, moving, 6.6, 8) < -9
+    assert error_db(clean, moving, 10, 12) < -12
 
 
+@pytest.mark.parametrize("voices", [("male", "female"), ("female", "male")])
 @pytest.mark.parametrize(
-    "course", [(130, 250), (130, 130, 150, 170, 190, 210)], ids=["jumps", "walks"]
+    ("course", "limit"),
+    [((130, 250), -15), ((130, 130, 150, 170, 190, 210), -11)],
+    ids=["jumps", "walks"],
 )
-def test_follows_a_real_talker(shared, course):
-    male, female = (
+def test_follows_a_real_talker(shared, voices, course, limit):
+    source, noise = (
         np.resize(soundfile.read(shared / f"data/speech_{name}.wav")[0], 12 * RATE)
-        for name in ("male", "female")
+        for name in voices
     )
-    moving = array_scene(12, 0, source=male, noise=female, interferer=course)
+    moving = array_scene(12, 0, source=source, noise=noise, interferer=course)
     result = tw.beamform(moving.channels, RATE, noise=moving.time < 1.5)
     target = result.apply(moving.target)
     assert moving.gain_db(target, result.clean - target, 7, 12) > 12
-    assert error_db(result.clean, moving, 7, 12) < -4
+    assert error_db(result.clean, moving, 7, 12) < limit
+    assert error_db(target, moving, 7, 12) < -15  # the target itself is not cancelled
 
 
 @pytest.mark.parametrize(
@@ -194,9 +201,44 @@ def test_units_and_offsets_pass_through(scene, result, gain):
     np.testing.assert_allclose(moved.clean / gain - 50, result.clean, atol=1e-6)
 
 
+def test_each_channel_may_have_its_own_units(scene, result):
+    clean = tw.beamform(scene.channels * [1e-12, 1, 1e12], RATE, noise=scene.time < 1.5).clean
+    np.testing.assert_allclose(clean * 1e12, result.clean, atol=1e-6)
+
+
+@pytest.mark.parametrize("hiss", [0, 1e-6])
+@pytest.mark.parametrize("marked_until", [2.5, 4])
+def test_a_microphone_that_comes_on_late_is_not_magnified(scene, hiss, marked_until):
+    x, noise = scene.channels, scene.time < 1.5
+    x[:48_000, 2] = hiss * white(48_000, 0)
+    clean = tw.beamform(x, RATE, noise=noise, target=~noise & (scene.time < marked_until)).clean
+    assert error_db(clean, scene, 1.5, 2.5) < -8
+    assert error_db(clean, scene, 3, 3.5) < 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("pitches", "sounds"),
+    [
+        ((1000, 250), lambda t: np.sin(2 * np.pi * t) > 0),
+        ((440, 440), lambda t: t > 4),
+        ((440, 440), lambda t: t < 5),
+    ],
+    ids=["beeps", "starts late", "stops"],
+)
+def test_pure_tones_that_stay_are_not_followed(pitches, sounds, dtype):
+    t = np.arange(8 * RATE)[:, np.newaxis] / RATE
+    target, rest = (
+        np.sin(2 * np.pi * pitch * t + turn * np.arange(4))
+        for pitch, turn in zip(pitches, (0.3, -1.1), strict=True)
+    )
+    x = (target * (sounds(t) & (t >= 1.5)) + rest).astype(dtype)
+    assert not tw.beamform(x, RATE, noise=t[:, 0] < 1.5).followed.any()
+
+
 def test_dead_duplicate_and_missing_channels_do_no_harm(scene, result):
     x = scene.channels
-    extra = np.column_stack([x, 0 * x[:, 0], x[:, 1], np.nan * x[:, 0]]).astype(np.float32)
+    extra = np.column_stack([x, 0 * x[:, 0] + 0.1, x[:, 1], np.nan * x[:, 0]]).astype(np.float32)
     clean = tw.beamform(extra, RATE, noise=scene.time < 1.5).clean
     assert clean.dtype == np.float32
     np.testing.assert_allclose(clean, result.clean, atol=1e-3)

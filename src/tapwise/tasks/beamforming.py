@@ -1,7 +1,7 @@
 """`beamform`: one clean channel from many."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -37,6 +37,7 @@ _LEAST_WHOLE = 0.25
 # A change in the noise is looked for in this many bins, and must last this many usual memories.
 _SURVEYED_BINS = 64
 _CHANGE_SPAN = 2.5
+_LEVEL_STEP = 7  # a channel's level is taken from one sample in this many
 
 
 @dataclass(eq=False, repr=False)
@@ -164,7 +165,9 @@ def beamform(
     if not (filled[:, reference] != filled[0, reference]).any():
         raise ValueError("the reference channel is silent; choose another")
     silence = _silence(filled, frame)
-    usable = (frames.mean(gaps | silence) <= _MOST_MISSING)[:, np.newaxis]
+    # A frame that hangs over an end cuts loud tones short, which would pass for a new source.
+    is_inside = frames.least(np.ones(len(x), bool))
+    usable = (is_inside & (frames.mean(gaps | silence) <= _MOST_MISSING))[:, np.newaxis]
 
     noise_weights = _frame_weights(noise_marks, frames, strict=True) * usable
     if target_marks is None:
@@ -174,12 +177,17 @@ def beamform(
     _check_marked(noise_weights, target_weights, x.shape[1], frames, rate)
 
     offset, followed = _offset(filled, ~silence), np.zeros(frames.count, bool)
+    filled, offset = _without_dropouts(filled, offset, frame)
     if target is None and noise_marks.ndim == 1:
         span = math.ceil(_CHANGE_SPAN * usual / hop)
-        found = _moved_noise(frames, filled, offset, noise_weights[:, 0], span) & usable
-        followed |= found.any(axis=1)
-        noise_weights = np.where(found, 1, noise_weights.astype(np.float32))
-        target_weights = np.where(found, 0, target_weights.astype(np.float32))
+        for moved, *found in _moved_noise(frames, filled, offset, noise_weights[:, 0], span):
+            if found[0].shape[1] > noise_weights.shape[1]:
+                target_weights, noise_weights = (
+                    np.repeat(weights.astype(np.float32), frames.bins, axis=1)
+                    for weights in (target_weights, noise_weights)
+                )
+            target_weights[moved], noise_weights[moved] = (part * usable[moved] for part in found)
+            followed[moved] = usable[moved, 0]
 
     steering = Steering(
         frames, filled, offset, target_weights, noise_weights, remembered / hop, reference
@@ -245,18 +253,29 @@ def _check_marked(noise: Array, target: Array, channels: int, frames: Frames, ra
             )
 
 
-def _moved_noise(frames: Frames, x: Array, offset: Array, noise: Array, span: int) -> Array:
-    """Where noise that has left its marked place is heard alone, ``(frames, bins or 1)``."""
+def _moved_noise(
+    frames: Frames, x: Array, offset: Array, noise: Array, span: int
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Frames where noise has left its marked place, with new weights of target and of noise."""
     is_marked = noise > noise.max() / 2
     if np.count_nonzero(~is_marked) <= span:
-        return np.zeros((frames.count, 1), bool)
+        return
     # For real signals the bins crowd towards low frequencies.
     places = np.linspace(0, 1, _SURVEYED_BINS + 2)[1:-1] ** (1 if frames.is_complex else 2)
     bins = np.unique(np.ceil(places * (frames.bins - 1)).astype(int))
-    spectra_of = partial(frames.by_bin, x, offset)
-    survey = spectra_of(np.arange(frames.count), bins)
-    cells = find_moved_cells(survey, spectra_of, is_marked, span)
-    return find_pauses(survey, is_marked, span)[:, np.newaxis] if cells is None else cells
+    # Levels and directions are judged with cells of about unit power, whatever a channel's units.
+    sample = np.subtract(x[::_LEVEL_STEP], offset, dtype=np.result_type(x, np.float64))
+    levels = np.sqrt(frames.frame * power(sample).mean(axis=0))
+    gains = 1 / np.where(levels > 0, levels, 1)
+    all_bins = partial(frames.by_bin, x, offset, gains)
+    survey = all_bins(np.arange(frames.count), bins)
+    has_moved = False
+    for block in find_moved_cells(survey, all_bins, is_marked, span):
+        has_moved = True
+        yield block
+    if not has_moved:
+        pauses = np.flatnonzero(find_pauses(survey.astype(complex), is_marked, span))
+        yield pauses, np.zeros((len(pauses), 1)), np.ones((len(pauses), 1))
 
 
 def _without_gaps(x: Array) -> tuple[Array, Array]:
@@ -276,6 +295,22 @@ def _without_gaps(x: Array) -> tuple[Array, Array]:
         column[gaps] = np.interp(np.flatnonzero(gaps), known, column[known])
         column[wide] = column[known].mean()
     return filled, gaps
+
+
+def _without_dropouts(x: Array, offset: Array, frame: int) -> tuple[Array, Array]:
+    """The channels and offsets, such that a channel that is stuck for a frame has spectra of 0.
+
+    Rounding would leave a trace, which the tracker would take for a channel in small units.
+    """
+    same = x[1:] == x[:-1]
+    half = frame // 2  # a stuck stretch covers a whole piece of this length, which is quick to see
+    if not same[: len(same) // half * half].reshape(-1, half, x.shape[1]).all(axis=1).any():
+        return x, offset
+    x, level = x.copy(), offset.astype(x.dtype)
+    for column, repeats, value in zip(x.T, same.T, level, strict=True):
+        stuck = grey_opening(repeats, frame - 1, mode="constant")
+        column[1:][stuck] = column[:-1][stuck] = value
+    return x, level
 
 
 def _silence(x: Array, frame: int) -> Array:

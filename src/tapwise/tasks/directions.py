@@ -26,7 +26,8 @@ def whitener_for(spectra: Array) -> Array:
     units = _units(spectra).astype(complex)
     powers, axes = np.linalg.eigh(units.mT @ units.conj())
     floor = _WHITENING_FLOOR * powers[:, -1:] + _TINY
-    return axes.conj() / np.sqrt(np.maximum(powers, floor))[:, np.newaxis]
+    whitener = axes.conj() / np.sqrt(np.maximum(powers, floor))[:, np.newaxis]
+    return whitener.astype(spectra.dtype)
 
 
 def directions_of(spectra: Array, whitener: Array) -> Array:
@@ -34,10 +35,21 @@ def directions_of(spectra: Array, whitener: Array) -> Array:
     return _units(spectra @ whitener)
 
 
+def cell_power(cells: Array) -> Array:
+    """The power of each cell, summed over its channels."""
+    parts = np.ascontiguousarray(cells).view(cells.real.dtype)  # quicker than complex products
+    return np.einsum("...k,...k", parts, parts)
+
+
+def scatter(cells: Array, weights: Array) -> Array:
+    """In each bin, the weighted sum of ``x x^H`` over `cells`, ``(bins, frames, channels)``."""
+    return (cells * weights[..., np.newaxis]).mT @ cells.conj()
+
+
 def fit_source(directions: Array, weights: Array) -> Array:
     """The source of the weighted cells: in each bin, a whitener of their covariance."""
     channels = directions.shape[2]
-    covariance = (directions * weights[..., np.newaxis]).mT @ directions.conj()
+    covariance = scatter(directions, weights)
     cells = np.linalg.trace(covariance).real[:, np.newaxis, np.newaxis]
     blur = _BLUR * cells + _BLUR_CELLS
     covariance = (covariance + blur / channels * np.eye(channels, dtype=np.float32)) / (
@@ -48,8 +60,7 @@ def fit_source(directions: Array, weights: Array) -> Array:
 
 def likelihood(directions: Array, source: Array) -> Array:
     """The log-likelihood of each cell, up to a constant."""
-    whitened = directions @ source
-    distance = np.log(np.vecdot(whitened, whitened).real + _TINY)
+    distance = np.log(cell_power(directions @ source) + _TINY)
     volume = np.log(np.linalg.diagonal(source).real).sum(axis=1, keepdims=True)
     return 2 * volume - directions.shape[2] * distance
 
@@ -65,16 +76,18 @@ def shares(likelihoods: list[Array], counted: Array) -> Array:
     return found
 
 
-def other_source(directions: Array, known: Array, counted: Array) -> tuple[Array, Array]:
+def other_source(
+    directions: Array, known: Array, counted: Array, rounds: int
+) -> tuple[Array, Array]:
     """Fit what the `known` likelihoods do not explain. Also return its share of each cell."""
     share = np.ones(counted.shape, np.float32)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         source = fit_source(directions, share * counted)
         share = shares([likelihood(directions, source), known], counted)[0]
     return source, share
 
 
 def _units(spectra: Array) -> Array:
-    lengths = np.sqrt(np.vecdot(spectra, spectra).real)[..., np.newaxis]
+    lengths = np.sqrt(cell_power(spectra))[..., np.newaxis]
     scales = 1 / np.where(lengths > 0, lengths, 1)
     return np.multiply(spectra, scales, out=np.empty(spectra.shape, np.complex64))

@@ -42,16 +42,24 @@ class Frames:
         return (scipy.fft.fft if self.is_complex else scipy.fft.rfft)(pieces, axis=1)
 
     def by_bin(
-        self, signal: Array, offset: ArrayLike, wanted: Array, bins: Array | None = None
+        self,
+        signal: Array,
+        offset: ArrayLike,
+        gains: Array,
+        wanted: Array,
+        bins: Array | None = None,
     ) -> Array:
-        """The `wanted` frames, in all bins or only in `bins`, as ``(bins, frames, channels)``."""
-        bins = np.arange(self.bins) if bins is None else bins
-        spectra = np.empty((len(bins), len(wanted), signal.shape[1]), complex)
+        """The `wanted` frames, in all bins or only in `bins`, as ``(bins, frames, channels)``.
+
+        They have 32 bits, so `gains` should bring each channel to a moderate level.
+        """
+        count, places = (self.bins, slice(None)) if bins is None else (len(bins), bins)
+        spectra = np.empty((count, len(wanted), signal.shape[1]), np.complex64)
         # Neighbours are transformed together.
         starts = np.flatnonzero((np.diff(wanted, prepend=-2) != 1) | (wanted % _BLOCK == 0))
         for start, stop in pairwise([*starts, len(wanted)]):
             block = self.spectra(signal, wanted[start], wanted[stop - 1] + 1, offset)
-            spectra[:, start:stop] = block.swapaxes(0, 1)[bins]
+            np.multiply(block.swapaxes(0, 1)[places], gains, out=spectra[:, start:stop])
         return spectra
 
     def add(self, spectra: Array, start: int, signal: Array) -> None:

@@ -3,8 +3,11 @@
 Levels cannot tell it from the target, but directions can. The target's direction is learned while
 the marked noise is still heard, and is then held. The interferer has moved where three things are
 true: the marked noise is gone, a source that was not heard before has come, and the target is still
-at its place. From then on, while the target is heard, the cells that are surely not its own are
-taken as noise.
+at its place.
+
+From then on, while the target is heard, direction only tells which cells the interferer is in. Many
+of those hold the target too, and a beam that learned them as noise would cancel it. So a first,
+cautious beam measures the target in each cell, and a cell counts as noise as far as that is faint.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,10 +26,12 @@ from scipy.ndimage import (
 
 from tapwise.core.signals import Array
 from tapwise.tasks.directions import (
+    cell_power,
     directions_of,
     fit_source,
     likelihood,
     other_source,
+    scatter,
     shares,
     whitener_for,
 )
@@ -36,9 +41,13 @@ _SYLLABLE = 8  # frames
 _HEARD = 0.25
 # A source is new if it was never heard at more than this share of its present strength.
 _NEW = 0.35
-# A little of the target in the noise would cancel much of it, so a cell must leave no more doubt
-# than this. Two or three channels cannot be so sure: each after the first gives a factor of ten.
-_DOUBT = 1e-3
+# The target's pattern is learned from cells by this power of the probability that they are its own.
+_SURENESS = 8
+# The first beam's loading, for each channel that is free to cancel the target.
+_CAUTION = 0.004
+# A cell is no noise once the target has this share of its own mean power, plus this of the rest's.
+_FAINT, _BURIED = 0.03, 0.15
+_TINY = 1e-30
 
 
 @dataclass(eq=False)
@@ -50,7 +59,7 @@ class _Cells:
 
     @classmethod
     def of(cls, spectra: Array, whitener: Array, usual_power: Array) -> Self:
-        return cls(directions_of(spectra, whitener), np.vecdot(spectra, spectra).real > usual_power)
+        return cls(directions_of(spectra, whitener), cell_power(spectra) > usual_power)
 
     def __getitem__(self, frames: Array) -> Self:
         return type(self)(self.directions[:, frames], self.loud[:, frames])
@@ -63,9 +72,9 @@ class _Cells:
         """All that is heard in them, as one source."""
         return fit_source(self.directions, self.loud)
 
-    def besides(self, source: Array) -> tuple[Array, Array]:
+    def besides(self, source: Array, rounds: int = 3) -> tuple[Array, Array]:
         """What else is heard in them, and its share of each."""
-        return other_source(self.directions, likelihood(self.directions, source), self.loud)
+        return other_source(self.directions, likelihood(self.directions, source), self.loud, rounds)
 
     def strengths(self, *sources: Array) -> Array:
         """For each source, its share of the cells in each frame."""
@@ -75,9 +84,10 @@ class _Cells:
 
 def find_moved_cells(
     some_bins: Array, all_bins: Callable[[Array], Array], is_marked: Array, span: int
-) -> Array | None:
-    """The cells, ``(frames, bins)``, of an interferer that has moved, or None if it has not.
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Blocks of frames where the interferer has moved, each with weights of target and of noise.
 
+    The weights are ``(frames, bins)``.
     `some_bins` is ``(bins, frames, channels)``, and `all_bins` gives the same in full for the
     frames that it is asked for. A source that is silent for `span` frames counts as gone.
     """
@@ -86,19 +96,44 @@ def find_moved_cells(
     cells = _Cells.of(some_bins, *_scale(some_bins[:, anywhere], some_bins[:, marked]))
     learning, moved = _find_move(cells, is_marked, marked, span)
     if not moved.any():
-        return None
+        return
 
     marked_spectra = all_bins(marked)
     scale = _scale(all_bins(anywhere), marked_spectra)
     noise = _Cells.of(marked_spectra, *scale).source()
-    target, _ = _Cells.of(all_bins(learning), *scale).besides(noise)
-    sure = 1 - max(_DOUBT, 0.1 ** (some_bins.shape[2] - 1))
-    found = np.zeros((len(is_marked), len(target)), bool)
+    spectra = all_bins(learning)
+    target, of_target = _Cells.of(spectra, *scale).besides(noise)
+    alone = _target_scatter(spectra, of_target)
     for run in _runs(moved):
         for block in _blocks(run, span):
-            _, of_other = _Cells.of(all_bins(block), *scale).besides(target)
-            found[block] = sure < of_other.T
-    return found
+            spectra = all_bins(block)
+            _, of_other = _Cells.of(spectra, *scale).besides(target, rounds=2)
+            alone += _target_scatter(spectra, 1 - of_other)
+            wanted, rest = _split_powers(spectra, alone, scatter(spectra, of_other))
+            allowed = _FAINT * wanted.mean(axis=1, keepdims=True) + _BURIED * rest + _TINY
+            noise_weights = np.maximum(1 - wanted / allowed, 0)
+            is_target = ((wanted > rest) | (of_other < 0.5)) & (noise_weights == 0)
+            yield block, is_target.T, noise_weights.T
+
+
+def _target_scatter(spectra: Array, share: Array) -> Array:
+    """The cells that are surely the target's, evened out so that no loud mistake decides."""
+    sure = np.where(share > 0.1, share, 0) ** _SURENESS  # the rest would be slow denormal numbers
+    return scatter(spectra, sure / np.sqrt(cell_power(spectra) + _TINY))
+
+
+def _split_powers(spectra: Array, target: Array, other: Array) -> tuple[Array, Array]:
+    """The power of the target in each cell and that of the rest, by a loaded MVDR beam.
+
+    `target` is the covariance of the target alone, and `other` may hold some of the target.
+    """
+    channels = spectra.shape[2]
+    pattern = np.linalg.eigh(target).eigenvectors[..., -1:]
+    level = np.linalg.trace(other).real[:, np.newaxis, np.newaxis] / channels + _TINY
+    loading = _CAUTION * (channels - 1) * np.eye(channels, dtype=level.dtype)
+    beam = np.linalg.solve(other / level + loading, pattern)
+    output = spectra @ (beam / (pattern.conj().mT @ beam)).conj()
+    return cell_power(output), cell_power(spectra - output * pattern.mT)
 
 
 def _find_move(cells: _Cells, is_marked: Array, marked: Array, span: int) -> tuple[Array, Array]:
@@ -150,8 +185,7 @@ def _has_new(cells: _Cells, earlier: _Cells, known: tuple[Array, ...], span: int
 
 def _scale(anywhere: Array, marked: Array) -> tuple[Array, Array]:
     """For each bin, a whitener that suits the whole recording, and the marked noise's power."""
-    power = np.vecdot(marked, marked).real
-    return whitener_for(anywhere), np.median(power, axis=1, keepdims=True)
+    return whitener_for(anywhere), np.median(cell_power(marked), axis=1, keepdims=True)
 
 
 def _runs(flags: Array) -> Iterator[Array]:

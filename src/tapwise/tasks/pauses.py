@@ -13,6 +13,8 @@ from tapwise.core.signals import Array
 from tapwise.subspace.tracker import EigenTracker
 
 _LOADING = 1e-9
+# Cells fainter than this hold only rounding and the leakage of tones, and set no level.
+_INAUDIBLE = 1e-8
 # The noise has changed once the floor is this much higher, and pauses lie this near to the floor.
 _RISE_DB = 3.0
 # A target shows by lifting the level in its direction this far above that of its pauses.
@@ -26,7 +28,7 @@ _LOST_SHARE = 0.25
 def find_pauses(spectra: Array, is_marked: Array, span: int) -> Array:
     """Which frames of `spectra`, ``(bins, frames, channels)``, to add to those marked as noise.
 
-    The floor is the least level within `span` frames.
+    The floor is the least level within `span` frames. The mean power of a cell is about 1.
     """
     pauses, marked = np.zeros_like(is_marked), np.flatnonzero(is_marked)
     gaps = [gap for (gap,) in find_objects(label(~is_marked)[0]) if gap.stop - gap.start > span]
@@ -43,7 +45,7 @@ def _pauses_after(noise: Array, later: Array, span: int) -> Array | bool:
     """Which of the `later` frames are pauses in noise that is no longer the marked `noise`."""
     covariance = _covariance(noise)
     trace = np.linalg.trace(covariance).real[:, np.newaxis, np.newaxis]
-    loading = (_LOADING * trace + np.finfo(float).tiny) * np.eye(noise.shape[2])
+    loading = (_LOADING * trace + _INAUDIBLE) * np.eye(noise.shape[2])
     whitener = np.linalg.inv(np.linalg.cholesky(covariance + loading)).mT
     noise, later = noise @ whitener, later @ whitener
     low, marked_level, high = np.quantile(_level_db(noise), (0.1, 0.5, 0.9))
@@ -58,7 +60,8 @@ def _pauses_after(noise: Array, later: Array, span: int) -> Array | bool:
     # The target is whatever sets the loud frames apart from the quiet ones.
     by_time, loud = later.swapaxes(0, 1), level > percentile_filter(level, 50, span)
     beam = EigenTracker(method="exact", forgetting=1).update(by_time, by_time, loud, ~loud)
-    presence = _level_db(beam.transform(by_time).swapaxes(0, 1))
+    unheard = _INAUDIBLE * np.linalg.norm(whitener @ beam.vectors.conj(), axis=1) ** 2
+    presence = _level_db((beam.transform(by_time) / np.sqrt(1 + unheard)).swapaxes(0, 1))
     contrast = presence - percentile_filter(presence, _PAUSE_PERCENT, span)
     pauses = (contrast <= 0) & (level < floor + _RISE_DB) & (level > marked_level - _RISE_DB)
     pauses[:change] = False

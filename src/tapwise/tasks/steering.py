@@ -9,8 +9,11 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.subspace.tracker import EigenTracker
 from tapwise.tasks.frames import Frames
+from tapwise.tasks.lags import power
 
 _MOST_LOOKAHEAD = 64  # frames
+# No target has this many times the most power that the reference has in its bin, over a block.
+_MOST_GAIN = 10
 
 
 @dataclass(eq=False)
@@ -42,13 +45,18 @@ class Steering:
         tracker.update(spectra, spectra, *self._weights(0, length))
         for start in range(0, frames.count, length):
             stop = start + length
-            own = (
-                spectra if signal is self.channels else frames.spectra(signal, start, stop, offset)
-            )
+            heard = spectra
             spectra = frames.spectra(self.channels, stop, stop + length, self.offset)
             track = tracker.track(spectra, spectra, *self._weights(stop, length))
             # The pattern gives the beam's output the gain and phase that it has at the reference.
-            beam = np.vecdot(track.vectors[..., 0], own) * track.patterns[..., reference, 0]
+            filters, gains = track.vectors[..., 0], track.patterns[..., reference, 0]
+            own, beam = heard, np.vecdot(filters, heard) * gains
+            # A channel that leaps far above all that was learned of it would be magnified as much.
+            wild = power(beam) > _MOST_GAIN * power(heard[..., reference]).max(axis=0)
+            if signal is not self.channels:
+                own = frames.spectra(signal, start, stop, offset)
+                beam = np.vecdot(filters, own) * gains
+            np.copyto(beam, own[..., reference], where=wild)
             if (unsteered := track.values[..., 0] == 0).any():
                 plain = own[..., reference] * self._weights(start, length)[0]
                 beam = np.where(unsteered, plain, beam)
