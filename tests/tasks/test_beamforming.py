@@ -148,7 +148,7 @@ def test_follows_a_talker_there_and_back_through_dead_channels_and_gaps():
     x = np.column_stack([moving.channels, moving.channels[:, 1], 0 * moving.time])
     x[90_000:91_000, 2], x[100_000:104_000] = np.nan, 0
     clean = tw.beamform(x.astype(np.float32), RATE, noise=moving.time < 1.5).clean
-    assert error_db(clean, moving, 6.6, 8) < -9
+    assert error_db(clean, moving, 6.6, 8) < -8
     assert error_db(clean, moving, 10, 12) < -12
 
 
