@@ -87,6 +87,38 @@ def test_a_series_from_pandas_gains_no_sample(table):
     assert_array_equal(read_signals(table(pd.Series(Y).to_csv()))[0], Y)
 
 
+@pytest.mark.parametrize("columns", [1, 2, 5])
+@pytest.mark.parametrize("kind", ["noise", "silence first", "ramp", "whole first", "gap first"])
+@pytest.mark.parametrize("style", [{}, {"float_format": "%.6e"}, {"sep": ";", "decimal": ","}])
+def test_the_numbers_that_pandas_gives_columns_are_not_data(table, columns, kind, style):
+    values = np.random.default_rng(0).normal(size=(40, columns))
+    if kind == "ramp":
+        values[:, 0] = np.arange(1, 41) / 10
+    elif kind != "noise":
+        values[:5] = {"silence first": 0, "whole first": 3, "gap first": np.nan}[kind]
+        values[0] = 0.5 if kind == "gap first" else values[0]
+    text = pd.DataFrame(values).to_csv(index=False, na_rep="NaN", **style)
+    assert_allclose(read_signals(table(text), f"1-{columns}")[0].T, values.T.squeeze(), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "length", "taken"),
+    [
+        ("0\n0.31\n-1.27\n0.58\n", 3, "names"),
+        ("0\n0\n0.63\n0.86\n", 4, "data"),
+        ("0,1\n512,498\n510,503\n", 3, "data"),
+        ("0,1\n1,0.5\n2,0.25\n", 3, "data"),
+        ("0\n0.0\n0.63\n0.86\n", 3, None),
+        ("0,1,2\n0.3,0.1,0.7\n0.2,0.9,0.4\n0.5,0.6,0.8\n", 3, None),
+        ("1,2\n2,2.5\n3,0.25\n", 3, None),
+    ],
+)
+def test_a_first_line_that_could_be_names_or_data_is_mentioned(table, text, length, taken):
+    recording = read_recording(table(text))
+    assert recording.length == length
+    assert [f"taken for {taken} but" in note for note in recording.notes] == [True] * bool(taken)
+
+
 def test_a_cosine_loses_no_sample(table):
     assert len(read_signals(table("0,1\n0.1,0.995\n0.2,0.98\n0.3,0.955\n"))[0]) == 4
 

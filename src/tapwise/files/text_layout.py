@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from math import isclose
 from pathlib import Path
 
@@ -19,6 +20,8 @@ _SAMPLE_LINES = 30
 _SAMPLE_CHARACTERS = 20_000
 _HEADER_ROWS = 3  # groups, names and units
 _MANY_FRACTIONS = 50  # among so many, one would start with 0
+# Whatever writes 2.0 or 2.50 would not write a bare 0 for a value.
+_PADDED = re.compile(r"[-+]?\d*[.,]\d*0([eE][-+]?\d+)?")
 # Last columns that most rows leave out.
 _OPTIONAL = re.compile(r"|(comment|note|remark|event|marker|label|annotation)s?", re.IGNORECASE)
 _UNIT = re.compile(
@@ -76,7 +79,7 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
             f"{path} has no column of plain numbers: a row reads {sample[-1][:80]!r}; {PLAIN_CELLS}"
         )
     first = _first_data_row(rows, numeric, dated)
-    is_numbered = _numbers_columns(rows, first)
+    is_numbered, is_certain = (False, True) if first else _numbers_columns(rows)
     headers = [] if is_numbered else _header_rows(rows, first, width)
     names = [str(number + 1) for number in range(width)]
     units: list[str] = []
@@ -92,7 +95,13 @@ def find_layout(path: Path, lines: list[str]) -> Layout:
             names[0], units = rows[headers[0]][0].strip(), []
     marks = proven_marks(row[index] for row in body for index in numeric)
     is_padded = delimiter == " " or any(f'{delimiter} "' in line for line in lines)
-    doubts = [] if number is None else _doubts(path, rows, number, units, width)
+    doubts = _doubts(path, rows, number, units, width) if headers and number is not None else []
+    if not is_certain:
+        taken, other = ("names", "data") if is_numbered else ("data", "names")
+        doubts.append(
+            f"Line 1 of {path}, {lines[0].strip()[:40]!r}, was taken for {taken} but could be "
+            f"{other}; to settle it, give the columns names that are words."
+        )
     first += is_numbered
     return Layout(delimiter, first, names, units, numeric[-1] + 1, marks, number, is_padded, doubts)
 
@@ -189,22 +198,32 @@ def _has_number(cell: str) -> bool:
     return is_number(cell) or bool(_FAILED_NUMBER.fullmatch(cell.strip()))
 
 
-def _numbers_columns(rows: list[list[str]], first: int) -> bool:
-    """Whether the first line is 0,1,2... or 1,2,3..., as pandas writes, and unlike the data."""
+def _numbers_columns(rows: list[list[str]]) -> tuple[bool, bool]:
+    """Whether the first line only counts the columns, as pandas does, and whether that is sure."""
     cells = [cell.strip() for cell in rows[0]]
     has_index = cells[:1] == [""]
     cells = cells[has_index:]
     counts = [[str(start + number) for number in range(len(cells))] for start in (0, 1)]
-    if first or not cells or cells not in counts:
-        return False
+    if not cells or cells not in counts:
+        return False, True
     starts = [row[0].strip().replace(",", ".") for row in rows[1:3] if row]
     if has_index and starts == ["0", "1"]:
-        return True
+        return True, True
+    if cells == ["1"]:
+        return False, True
+    below = [cell.strip() for row in rows[1:] for cell in row[-len(cells) :] if not is_gap(cell)]
+    are_whole = [cell.lstrip("+-").isdigit() for cell in below]
+    if all(are_whole):
+        return False, cells[0] != "0"
+    if len(cells) == 1 and any(are_whole):
+        return False, False  # the column has more values like it
+    if any(map(_PADDED.fullmatch, below)):
+        return True, True
     with suppress(ValueError, IndexError):
-        if cells[0] == "0" and isclose(2 * float(starts[0]), float(starts[1]), rel_tol=0.01):
-            return False  # the start of a time column
-    below = [cell.strip() for row in rows[1:4] for cell in row[-len(cells) :]]
-    return len(cells) > 1 and 2 * sum(cell.lstrip("-").isdigit() for cell in below) < len(below)
+        steps = [float(b) - float(a) for a, b in pairwise([cells[0], *starts])]
+        if steps[0] > 0 and isclose(steps[0], steps[1], rel_tol=0.01):
+            return False, cells[0] != "0"  # the start of a time column
+    return True, len(cells) > 2
 
 
 def _header_rows(rows: list[list[str]], first: int, width: int) -> list[int]:
