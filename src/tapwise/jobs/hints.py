@@ -35,7 +35,7 @@ def pairing_hints(
         hints.append(f"The {second} explains nothing in {unexplained}.")
     if result is not None and result.delay is not None:
         lead = -np.broadcast_to(result.delay, explained.shape)[explained].max()
-        if lead >= _LEAST_LEAD and _mostly_leads(result.model, lead):
+        if lead >= _LEAST_LEAD and (lead := _clear_lead(result.model, lead)):
             hints.append(
                 f"The {first} comes {lead} samples before the {second}, so the two are probably "
                 "swapped, unless their recorders started at different times."
@@ -43,12 +43,15 @@ def pairing_hints(
     return hints
 
 
-def _mostly_leads(model: Any, lead: int) -> bool:
-    """Whether the response, if there is one to look at, lies mostly at negative lags."""
+def _clear_lead(model: Any, lead: int) -> int:
+    """The lead that the response bears out, or 0. With no response to look at, `lead` stands."""
     if getattr(model, "weights", None) is None or getattr(model, "first_lag", 0) >= 0:
-        return True
+        return lead
     lags = model.first_lag + np.arange(len(model.weights))
-    # The inverse of a path rings on for long, which says nothing of its direction.
-    energies = np.abs(model.weights) ** 2
-    near = abs(lags) <= 2 * lead
-    return bool(energies[near & (lags < 0)].sum() >= _LEADING_SHARE * energies[near].sum())
+    energies = (np.abs(model.weights) ** 2).reshape(len(lags), -1).sum(axis=1)
+    # The inverse of a path rings for long on both sides, so its first arrival may be far too early.
+    for each in (-int(lags[np.argmax(energies)]), lead):
+        near = energies * (abs(lags) <= 2 * each)
+        if _LEAST_LEAD <= each <= lead and near[lags < 0].sum() >= _LEADING_SHARE * near.sum():
+            return each
+    return 0
