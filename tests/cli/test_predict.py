@@ -55,3 +55,12 @@ def test_mistakes(tapwise, sales):
         ("sales.csv --forecast short.csv", "--force"),
     ]:
         assert message in tapwise(f"predict {line}", status=2).stderr
+
+
+def test_the_month_after_december_is_not_13(tapwise):
+    count = np.arange(120)
+    frame = pd.DataFrame({"year": count // 12, "month": count % 12 + 1, "y": np.sin(count)})
+    frame.to_csv("months.csv", index=False)
+    tapwise("predict months.csv --horizon 2 --forecast next.csv")
+    ahead = pd.read_csv("next.csv")
+    assert list(ahead) == ["step", "y", "y_std", "y_low", "y_high"]

@@ -36,3 +36,15 @@ def test_rows_take_the_names_of_their_columns_as_plain_text():
     figure = before_and_after(signal, signal, names=names)
     figure.draw_without_rendering()
     assert [axes.get_ylabel() for axes in figure.axes[::2]] == names
+
+
+def test_a_name_that_the_font_cannot_draw_gives_way_to_a_number():
+    figure = before_and_after(white((50, 2), 0), white((50, 2), 1), names=["µV é", "温度"])
+    assert [axes.get_ylabel() for axes in figure.axes[::2]] == ["µV é", "signal 2"]
+
+
+def test_paths_take_their_names_as_plain_text():
+    names = ["_a to y", r"$\cost$ to y"]
+    figure = response(white((4, 2), 0), names=names)
+    figure.draw_without_rendering()
+    assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == names

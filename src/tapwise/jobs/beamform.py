@@ -72,11 +72,14 @@ def beamform_files(
         run.save_model(save_model, result.model, x, None)
         run.write_new(output, {"clean": result.clean}, like=x.recording)
         if report:
+            from tapwise.report.figures import cleaning_figures
+
             marks = "".join(f", {name}={_code(given)}" for name, given in spans.items())
             options = keywords(frame=frame, hop=hop, reference_channel=reference, memory=memory)
             run.report(
                 report,
-                {"Before and after": result.plot()},
+                {"Spectrograms": result.plot()}
+                | cleaning_figures(result.reference, result.clean, run.summary.columns, run.rate),
                 signals={"channels": x},
                 call=f"tw.beamform(channels, {run.rate!r}{marks}{options})",
                 sounds={"Before": result.reference, "After": result.clean},

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def cancel_files(
     inputs, others = [primary, reference], [report, save_model]
     with FileRun("cancel", inputs, [output], others, force=force, progress=progress) as run:
         d, x = run.read_pair(primary, column, reference, reference_column, rate, reference_rate)
-        rates = {"rate": run.rate, "reference_rate": run.reference_rate}
+        rates: dict[str, Any] = {"rate": run.rate, "reference_rate": run.reference_rate}
         modes = {"nonlinear": nonlinear, "causal": causal, "suppress": suppress}
         run.tell("Cancelling")
         result: Cancellation | Tally
@@ -59,7 +60,7 @@ def cancel_files(
         run.note_if_unwritten()
         run.save_model(save_model, result.model, d, x)
         if report:
-            from tapwise.report.figures import learning_figures
+            from tapwise.report.figures import cleaning_figures, response_figures
 
             options = keywords(**rates, **modes)
             before = d[: len(shown.clean)]
@@ -67,10 +68,8 @@ def cancel_files(
                 run.summary.notes.append(f"The report shows the first {len(before):,} samples.")
             run.report(
                 report,
-                {
-                    "Before and after": shown.plot(),
-                    **learning_figures(before, shown.clean, result.model, d.names, run.rate),
-                },
+                cleaning_figures(before, shown.clean, d.names, run.rate, learns=True)
+                | response_figures(result.model, x.names, d.names, run.rate),
                 signals={"primary": d, "reference": x},
                 call=f"tw.cancel(primary, reference=reference{options})",
                 sounds={"Before": before, "After": shown.clean, "Removed": shown.interference},

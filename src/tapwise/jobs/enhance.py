@@ -35,9 +35,12 @@ def enhance_files(
         run.write(broadband, x, result.broadband)
         run.save_model(save_model, result.model, x, None)
         if report:
+            from tapwise.report.figures import cleaning_figures
+
             run.report(
                 report,
-                {"Tones and noise": result.plot(run.rate)},
+                {"Tones and noise": result.plot(run.rate)}
+                | cleaning_figures(x[:], result.tonal, x.names, run.rate),
                 signals={"signal": x},
                 call="tw.enhance(signal)",
                 sounds={"Signal": x, "Tonal": result.tonal, "Broadband": result.broadband},

@@ -1,12 +1,19 @@
 """`tapwise.equalize` on files."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from tapwise.files.recording import Array, Signals
 from tapwise.files.selection import Wanted, listing, pick
 from tapwise.jobs.run import FileRun, Progress, keywords
 from tapwise.report.summary import Summary
-from tapwise.tasks.equalization import equalize
+from tapwise.tasks.equalization import Equalization, equalize
+from tapwise.tasks.equalizer.link import stride_for
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The names of two columns that are plainly I and Q, in that order.
 _PAIRS = (["i", "q"], ["re", "im"], ["real", "imag"], ["1", "2"])
@@ -73,9 +80,32 @@ def equalize_files(
         run.write_new(output, {"symbol": result.symbols, "decision": result.decisions})
         if report:
             options = keywords(constellation=points, samples_per_symbol=samples_per_symbol)
-            figures = {"Symbols": result.plot()}
+            figures = _figures(result, samples, run.rate)
             run.report(report, figures, signals=sources, call=f"tw.equalize({code}{options})")
     return run.summary
+
+
+def _figures(
+    result: Equalization, samples: Array, symbol_rate: float | None
+) -> dict[str, "Figure"]:
+    from tapwise.plots.cancellation import before_and_after
+    from tapwise.plots.identification import response
+
+    spacing, symbols = result.model.samples_per_symbol, result.symbols
+    # One sample for each symbol, at the symbols' power, so that the two compare.
+    places = result.delay + spacing * np.arange(len(symbols))
+    is_inside = (places >= 0) & (places < len(samples))
+    before = np.where(is_inside, samples.take(places, mode="clip"), np.nan)
+    before *= np.nanstd(symbols) / (np.nanstd(before) or 1)
+    taps = spacing // stride_for(spacing)
+    weights = result.model.weights if np.iscomplexobj(samples) else result.model.weights.real
+    return {
+        "Symbols and learning curve": result.plot(),
+        "Before and after, at one sample a symbol": before_and_after(before, symbols, symbol_rate),
+        f"Learned response of the forward filter, at {taps} tap{'s' * (taps > 1)} a symbol": (
+            response(weights, 0, symbol_rate and symbol_rate * taps)
+        ),
+    }
 
 
 def _points(text: str) -> str | list[complex]:

@@ -70,14 +70,14 @@ def identify_files(
             run.write(simulated, y, model_output)
             run.write(output if nonlinear else None, y, model_output)
         if report:
-            from tapwise.report.figures import fit_figures
+            from tapwise.report.figures import fit_figures, response_figures
 
+            figures = response_figures(result, x.names, y.names, run.rate)
+            if nonlinear and figures:
+                figures = {"Linear response": figures["Learned response"]}
             run.report(
                 report,
-                {
-                    "Linear response" if nonlinear else "Learned response": result.plot(),
-                    **fit_figures(y[:], model_output, y.names, run.rate),
-                },
+                figures | fit_figures(y[:], model_output, y.names, run.rate),
                 signals={"x": x, "y": y},
                 call=f"tw.identify(x, y{keywords(nonlinear=nonlinear)})",
                 sounds={"Measured": y, "Simulated": model_output},

@@ -45,9 +45,11 @@ def remove_hum_files(
         run.write(output, x, result.clean)
         run.save_model(save_model, result.model, x, None)
         if report:
+            from tapwise.report.figures import cleaning_figures
+
             run.report(
                 report,
-                {"Before and after": result.plot()},
+                cleaning_figures(x[:], result.clean, x.names, run.rate),
                 signals={"signal": x},
                 call=f"tw.remove_hum(signal, {run.rate!r}{keywords(frequency=frequency)})",
                 sounds={"Before": x, "After": result.clean, "Removed": result.interference},

@@ -193,14 +193,9 @@ class FileRun(Outputs):
 
         `signals` gives a variable name to each input, and `call` is the Python that uses them.
         """
-        from tapwise.report.figures import levels
         from tapwise.report.page import render
 
         self.tell(f"Writing {path.name}")
-        if sounds and "Learning curve" not in figures:
-            first_two = dict(list(sounds.items())[:2])
-            curve = levels(first_two, self.summary.columns, self.summary.rate)
-            figures = {**figures, "Power over time": curve}
         lines = ["import tapwise as tw", ""]
         lines += [
             f"{name}, _ = tw.read_signals({str(given.recording.path)!r}, {labels(given)!r})"

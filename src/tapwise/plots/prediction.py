@@ -9,8 +9,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from tapwise.core.signals import Array
+from tapwise.plots import parts
 
-_MOST_COLUMNS = 6
 _MOST_DRAWN = 5000
 _CLOSE_UP, _CLOSE_UP_HORIZONS = 60, 3
 """The close-up shows this many samples before the forecast, or this many horizons if more."""
@@ -34,7 +34,7 @@ def overview(
     count, horizon = len(series), len(forecast)
     tables = [part.reshape(len(part), -1).real.T for part in (series, predicted, band)]
     tables += [part.reshape(horizon, -1).real.T for part in (forecast, forecast_band)]
-    rows = min(len(tables[0]), _MOST_COLUMNS)
+    rows = min(len(tables[0]), parts.MOST_ROWS)
     axis = np.arange(count + horizon) if times is None else times
     long = slice(max(count - _MOST_DRAWN, 0), count)
     close = slice(max(count - max(_CLOSE_UP, _CLOSE_UP_HORIZONS * horizon), 0), count)
@@ -50,7 +50,7 @@ def overview(
         right.plot(axis[close], actual[close], color="0.2", lw=1, label="series")
         _draw(right, axis[count:], ahead, ahead_width, "C1", "forecast")
         if k < len(names) and names[k] is not None:
-            left.set_ylabel(str(names[k]), parse_math=False)
+            left.set_ylabel(parts.drawable(str(names[k]), f"signal {k + 1}"), parse_math=False)
         for axes in (left, right):
             axes.grid(alpha=0.3)
             if axis.dtype.kind == "M":
@@ -59,7 +59,7 @@ def overview(
 
     title = f"Predicted {horizon:,} sample{'s' * (horizon > 1)} ahead"
     title += f", last {_MOST_DRAWN:,} samples" * (long.start > 0)
-    title += f", first {rows} of {len(tables[0])} columns" * (rows < len(tables[0]))
+    title += parts.first_of(len(tables[0]), "columns")
     for axes, heading in zip(grid[0], (title, "Forecast"), strict=True):
         axes.set_title(heading, loc="left")
         axes.legend(fontsize="small", loc="upper left", ncols=3)

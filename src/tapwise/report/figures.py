@@ -1,89 +1,108 @@
 """The figures that a page shows besides the result's own."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tapwise.files.recording import Array, Signals
+from tapwise.plots import parts
+from tapwise.plots.cancellation import before_and_after, waveforms_and_spectra
 from tapwise.plots.identification import response
 
-_MOST_ROWS = 6
-_MOST_WINDOWS = 200
-_LEAST_WINDOW = 50
-_MOST_POINTS = 1000
+_FEW_WINDOWS, _MOST_WINDOWS = 20, 200
+_WINDOW, _LEAST_WINDOW = 50, 5
+_CLOSE_UP = 1000
 _RANGE_DB = 100
 
 
-def learning_figures(
-    before: Array | Signals,
-    after: Array | Signals,
-    model: Any,
-    names: list[str],
-    rate: float | None,
+def cleaning_figures(
+    before: Array, after: Array, names: list[str], rate: float | None, *, learns: bool = False
 ) -> dict[str, Figure]:
-    """The learning curve, and the response if the model has one."""
-    figures = {"Learning curve": levels({"before": before, "after": after}, names, rate)}
+    """Waveforms, spectra and power. The power is a learning curve if a filter `learns` the path."""
+    return {
+        "Before and after": before_and_after(before, after, rate, names),
+        "Learning curve" if learns else "Power over time": levels(
+            {"before": before, "after": after}, names, rate
+        ),
+    }
+
+
+def response_figures(
+    model: Any, sources: list[str], targets: list[str], rate: float | None
+) -> dict[str, Figure]:
+    """The response from each source to each target, if the model has one."""
     weights = getattr(model, "weights", None)
-    if isinstance(weights, np.ndarray) and weights.any():
-        figures["Learned response"] = response(weights, getattr(model, "first_lag", 0))
-    return figures
+    if not (isinstance(weights, np.ndarray) and weights.any()):
+        return {}
+    ends = (
+        [parts.drawable(name, f"{kind} {number + 1}") for number, name in enumerate(names)]
+        for kind, names in (("reference", sources), ("signal", targets))
+    )
+    paths = [f"{source} to {target}" for source, target in product(*ends)]
+    is_named = len(paths) == weights[0].size
+    first_lag = getattr(model, "first_lag", 0)
+    return {"Learned response": response(weights, first_lag, rate, paths if is_named else ())}
 
 
 def fit_figures(
     measured: Array, modelled: Array, names: list[str], rate: float | None
 ) -> dict[str, Figure]:
     """A model's output beside the measured one, and the level of its error over time."""
-    figure, rows = _rows(names, rate)
-    shown = np.arange(max(0, len(measured) - _MOST_POINTS), len(measured))
-    for number, axes in enumerate(rows):
-        for label, signal, colour in (("measured", measured, "0.68"), ("model", modelled, "C0")):
-            values = signal.reshape(len(signal), -1)[shown, number].real
-            axes.plot(shown / (rate or 1), values, color=colour, linewidth=1, label=label)
-    _legend(rows[0], "Waveform" if len(shown) == len(measured) else f"Last {len(shown)} samples")
-    curve = levels({"measured": measured, "error": measured - modelled}, names, rate)
-    return {"Model and measurement": figure, "Learning curve": curve}
+    error = measured - modelled
+    signals = {"measured": measured, "model": modelled, "error": error}
+    return {
+        "Model and measurement": waveforms_and_spectra(signals, rate, names, last=_CLOSE_UP),
+        "Learning curve": levels({"measured": measured, "error": error}, names, rate),
+    }
 
 
-def levels(signals: dict[str, Array | Signals], names: list[str], rate: float | None) -> Figure:
-    """The power of two signals over time, offsets aside. They are read a window at a time."""
-    figure, rows = _rows(names, rate)
-    for (label, signal), colour in zip(signals.items(), ("0.68", "C0"), strict=True):
-        count = int(np.clip(len(signal) // _LEAST_WINDOW, 1, _MOST_WINDOWS))
+def prediction_figures(
+    series: Array, predicted: Array, horizon: int, names: list[str], rate: float | None
+) -> dict[str, Figure]:
+    """What prediction leaves of a series, and how that compares with repeating a sample."""
+    error = series - predicted
+    change = np.full_like(error, np.nan)
+    change[horizon:] = series[horizon:] - series[:-horizon]
+    errors = {"error of repeating the newest sample": change, "error of prediction": error}
+    return {
+        "Series and error": waveforms_and_spectra({"series": series, "error": error}, rate, names),
+        "Learning curve": levels(errors, names, rate, with_offsets=True),
+    }
+
+
+def levels(
+    signals: Mapping[str, Array | Signals],
+    names: Sequence[str],
+    rate: float | None,
+    *,
+    with_offsets: bool = False,
+) -> Figure:
+    """The power of two signals over time. They are read a window at a time."""
+    row_count = min(len(names), parts.MOST_ROWS)
+    figure = Figure(figsize=(11, 1 + 1.6 * row_count), layout="constrained")
+    rows = figure.subplots(row_count, sharex=True, squeeze=False)[:, 0]
+    for (label, signal), colour in zip(signals.items(), parts.COLOURS, strict=False):
+        fewest = np.clip(len(signal) // _LEAST_WINDOW, 1, _FEW_WINDOWS)
+        count = int(np.clip(len(signal) // _WINDOW, fewest, _MOST_WINDOWS))
         edges = np.linspace(0, len(signal), count + 1).astype(int)
-        powers = np.ma.stack([_power(signal[start:stop]) for start, stop in pairwise(edges)])
-        for number, axes in enumerate(rows):
-            decibels = 10 * np.ma.log10(powers[:, number])
-            decibels = np.ma.maximum(decibels, decibels.max() - _RANGE_DB).filled(np.nan)
-            times = (edges[:-1] + edges[1:]) / 2 / (rate or 1)
-            axes.plot(times, decibels, color=colour, linewidth=1.2, label=label)
-    _legend(rows[0], "Power (dB)")
+        times = (edges[:-1] + edges[1:]) / 2 / (rate or 1)
+        powers = np.ma.stack([_power(signal[a:b], with_offsets) for a, b in pairwise(edges)])
+        for axes, decibels in zip(rows, 10 * np.ma.log10(powers.T), strict=False):
+            floored = np.ma.maximum(decibels, decibels.max() - _RANGE_DB).filled(np.nan)
+            axes.plot(times, floored, color=colour, linewidth=1.2, label=label)
+    for axes in rows:
+        axes.grid(alpha=0.3)
+        axes.margins(x=0)
+    parts.name_rows(rows, names)
+    parts.head(rows[0], "Power (dB)" + parts.first_of(len(names), "columns"))
+    rows[-1].set_xlabel(parts.time_label(rate))
     return figure
 
 
-def _power(window: Array) -> Array:
-    columns = window.reshape(len(window), -1)[:, :_MOST_ROWS]
-    return np.ma.masked_invalid(columns.astype(np.result_type(columns, float))).var(axis=0)
-
-
-def _rows(names: Sequence[str], rate: float | None) -> tuple[Figure, list[Axes]]:
-    """A row for each of the first few signals."""
-    names = names[:_MOST_ROWS]
-    figure = Figure(figsize=(11, 1 + 1.6 * len(names)), layout="constrained")
-    rows = list(figure.subplots(len(names), sharex=True, squeeze=False)[:, 0])
-    for number, (axes, name) in enumerate(zip(rows, names, strict=True)):
-        # The figure's font lacks many scripts; the page's table has the names in this order.
-        label = f"column {name}" if name.isdigit() else name[:24]
-        axes.set_ylabel(label if label.isascii() else f"signal {number + 1}", parse_math=False)
-        axes.grid(alpha=0.3)
-        axes.margins(x=0)
-    rows[-1].set_xlabel("time (s)" if rate else "sample")
-    return figure, rows
-
-
-def _legend(axes: Axes, title: str) -> None:
-    axes.set_title(title, loc="left")
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
+def _power(window: Array, with_offsets: bool) -> Array:
+    columns = window.reshape(len(window), -1)[:, : parts.MOST_ROWS]
+    known = np.ma.masked_invalid(columns.astype(np.result_type(columns, float)))
+    return (abs(known) ** 2).mean(axis=0) if with_offsets else known.var(axis=0)

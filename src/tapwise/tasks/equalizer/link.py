@@ -46,7 +46,7 @@ class Link:
         samples, gaps = x.astype(complex), np.zeros(len(x), bool)
         if not _clean(samples, gaps, spacing):
             raise ValueError("received is constant or all gaps, so it holds no symbols")
-        stride = max(k for k in range(1, max(spacing // 2, 1) + 1) if spacing % k == 0)
+        stride = stride_for(spacing)
         if stride > 1:
             from scipy.signal import resample_poly  # slow to import
 
@@ -139,6 +139,11 @@ class Link:
     def regressors(self, first: int, taps: int, symbols: range) -> Array:
         """A row for each symbol, oldest sample first."""
         return sliding_window_view(self.window(first, taps, symbols), taps)[:: self.spacing]
+
+
+def stride_for(spacing: int) -> int:
+    """By how much a signal of `spacing` samples a symbol can be thinned, and keep at least 2."""
+    return max(k for k in range(1, max(spacing // 2, 1) + 1) if spacing % k == 0)
 
 
 @compiled
