@@ -54,6 +54,16 @@ def test_only_the_long_output_is_replaced_despite_gaps_and_outliers(tmp_path):
     assert min(fit_db(clean[600:-2, k], simulated[600:-2, k]) for k in (0, 1)) > 25
 
 
+@pytest.mark.parametrize("poles", [RESONANCE, [1, -0.995j]])
+def test_a_simulation_rings_on_from_the_measured_start(poles):
+    rng = np.random.default_rng(8)
+    x = rng.standard_normal(2000)
+    y = noisy(lfilter([1], poles, x), rng)
+    initial = np.where(np.arange(30) == 7, np.nan, y[1500:1530])
+    simulated = tw.identify(x[:600], y[:600]).simulate(x[1500:1700], initial)
+    assert fit_db(y[1530:1700], simulated[30:]) > 22
+
+
 def test_a_complex_pole():
     rng = np.random.default_rng(7)
     x, poles = rng.standard_normal((500, 2)) @ [1, 1j], [1, -0.995 * np.exp(0.7j)]

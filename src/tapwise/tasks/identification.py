@@ -9,12 +9,16 @@ from numpy.typing import ArrayLike
 from tapwise.core.saving import fields_of
 from tapwise.core.signals import Array
 from tapwise.tasks.estimate import as_recording, per_output, shown
+from tapwise.tasks.free_response import free_response
 from tapwise.tasks.linear_system import fit_system
 from tapwise.tasks.long_response import long_responses, with_long_responses
+from tapwise.tasks.narx.records import path_of
 from tapwise.tasks.narx.start import initial_samples
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_STD_SAMPLES = 10_000
 
 
 @dataclass(eq=False, repr=False)
@@ -38,17 +42,25 @@ class Identification:
     """Whether the input explains anything. If not, the weights are zero."""
     model: Any
     """The system, to `save` or to `apply` to an input."""
+    input_std: Array
+    """The standard deviation of each channel of the input."""
 
     def simulate(self, x: ArrayLike, initial: ArrayLike | None = None) -> Array:
         """The output for a new input, lined up with it.
 
         `initial` holds the first samples of the output, if they were measured. The result starts
-        with them, in place of samples that depend on the unknown input before `x` began.
+        with them, and goes on with what they show of the unknown input before `x` began.
         """
         output = self.model.apply(x)
         if initial is None:
             return output
         start = initial_samples(initial, output.shape)
+        columns = output.reshape(len(output), np.size(self.fit_db)).T
+        errors = (start - output[: len(start)]).reshape(len(start), len(columns)).T
+        for index, fit_db in enumerate(np.ravel(self.fit_db)):
+            weights = path_of(self.model, index).weights[-self.first_lag :] * self.input_std
+            ringing = free_response(weights, errors[index], fit_db)[: len(output)]
+            columns[index, : len(ringing)] += ringing
         np.copyto(output[: len(start)], start, where=~np.isnan(start))
         return output
 
@@ -146,8 +158,16 @@ def _identify_linear(
         fit_db=per_output([response.fit_db for response in responses], y),
         found=per_output([response.path is not None for response in responses], y),
         model=model,
+        input_std=_input_std(inputs),
     )
     return result, list(map(bool, long))
+
+
+def _input_std(inputs: list[Array]) -> Array:
+    """Of each channel, from evenly spread samples."""
+    step = 1 + sum(map(len, inputs)) // _STD_SAMPLES
+    samples = np.concatenate([x[::step] for x in inputs]).astype(complex)
+    return np.ma.masked_invalid(samples.reshape(len(samples), -1)).std(axis=0).filled(0).real
 
 
 def _identify_nonlinear(

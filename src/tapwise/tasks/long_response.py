@@ -20,7 +20,9 @@ _SAMPLES, _STRETCH = 2**16, 2**14
 # An error has memory if its last few samples predict this share of it.
 _PREDICTABLE = 0.2
 _LEAST_SAMPLES = 64
-_EXACT_DB = 100.0
+_MUCH_DB, _EXACT_DB = 3.0, 100.0
+# A record has room for a longer path if it is this many times as long.
+_ROOM, _SHORT_PATH, _AMPLE_RECORD = 16, 128, 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,10 @@ def long_responses(
 
     def respond(column: int) -> LongResponse | None:
         problem = problem_of(column)
+        if problem.fit_db > _EXACT_DB or _had_room(problem):
+            return None
         problem = problem.cut_to(stretches(problem.outputs, _SAMPLES, _STRETCH))
-        if problem.fit_db > _EXACT_DB or not _leaves_memory(problem):
+        if not _leaves_memory(problem):
             return None
         from tapwise.tasks.narx.impulse import recursive_path  # slow to import
 
@@ -72,6 +76,13 @@ def with_long_responses(model: PathModel, responses: list[LongResponse | None]) 
         ]
     offset = np.array([path.offset for path in paths]).reshape(model.offset.shape)
     return PathModel(weights.reshape(-1, *model.weights.shape[1:]), first, model.level, offset)
+
+
+def _had_room(problem: OneOutput) -> bool:
+    """Whether the path explains much and could easily have been longer, so the rest is noise."""
+    taps = len(np.trim_zeros(problem.path.weights.any(axis=1)))
+    room = min(max(map(len, problem.outputs)), _AMPLE_RECORD)
+    return problem.fit_db > _MUCH_DB and room >= _ROOM * max(taps, _SHORT_PATH)
 
 
 def _leaves_memory(problem: OneOutput) -> bool:

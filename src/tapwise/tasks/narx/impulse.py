@@ -29,14 +29,14 @@ def recursive_path(problem: OneOutput) -> tuple[PathModel, float] | None:
     if fit_db < problem.fit_db + _LEAST_GAIN_DB:
         return None
     system = refitted(problem, [trial])
+    if system.recursions[0].pole_radius() >= 1 and trial.recursion:
+        system = replace(system, recursions=[trial.recursion])
     recursion = system.recursions[0]
-    if (radius := recursion.pole_radius()) >= 1:
-        return None
 
     error = max(10 ** (-fit_db / 20), _FINEST_ERROR)
     lags = recursion.lags
     first = min(int(lags.lags.min()), 0)
-    decay = np.log(_CUT_OFF * error) / np.log(max(radius, 0.5))
+    decay = np.log(_CUT_OFF * error) / np.log(max(recursion.pole_radius(), 0.5))
     if decay > MAX_TAPS:
         return None
     # Twice as long, as repeated poles decay more slowly than one.
@@ -61,9 +61,10 @@ def _impulse_response(
     offset = system.simulate(resting, system.level[-1:])[-1]
     start = np.array([offset])
     at_rest = system.simulate(resting, start)
-    spread = np.ma.masked_invalid(np.concatenate(problem.inputs)).std(axis=0).filled(0)
+    inputs = np.ma.masked_invalid(np.concatenate(problem.inputs))
+    spread = inputs.std(axis=0).filled(0)
 
-    turns = (1, 1j) if level.dtype.kind == "c" else (1,)
+    turns = (1, 1j) if inputs.imag.any() else (1,)
     responses = np.zeros((len(turns), taps, len(level)), level.dtype)
     for channel in np.intersect1d(system.recursions[0].lags.channels, np.flatnonzero(spread)):
         for response, turn in zip(responses, turns, strict=True):

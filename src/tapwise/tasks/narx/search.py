@@ -53,9 +53,9 @@ class Search:
         return self._committee()
 
     def linear_recursion(self) -> Trial | None:
-        """The best linear recursion alone, if it beats the path."""
+        """The best stable linear recursion alone, if it beats the path."""
         if evidence := self._evidence():
-            self._offer(self._linear_leader(propose.telling(*evidence, feedback=True)))
+            self._offer(self._linear_leader(propose.telling(*evidence, feedback=True), stable=True))
         return None if self._best is self.linear else self._best
 
     def _evidence(self) -> tuple[Lags, Array, Array] | None:
@@ -68,18 +68,20 @@ class Search:
         every = 1 + len(y) // _MOST_ROWS
         return looks, rows[::every], y[::every]
 
-    def _linear_leader(self, told: Lags) -> Trial | None:
+    def _linear_leader(self, told: Lags, *, stable: bool) -> Trial | None:
         shapes = [(order, self._stride) for order in _STRIDED_ORDERS if self._stride > 1]
         leader = None
         for order, stride in shapes + [(order, 1) for order in _LINEAR_ORDERS]:
             lags = propose.window(told, len(self._spread), order, order + 1, stride)
             trial = self.bench.attempt(self._excerpt, lags, 0)
+            if stable and trial and trial.recursion and trial.recursion.pole_radius() >= 1:
+                continue
             if trial and (leader is None or self.bench.beats(trial, leader)):
                 leader = trial
         return leader
 
     def _try_linear_recursions(self, told: Lags, path_is_recursive: bool) -> None:
-        self._leader = leader = self._linear_leader(told)
+        self._leader = leader = self._linear_leader(told, stable=path_is_recursive)
         if leader and leader.recursion:
             if path_is_recursive:
                 self._best = self.linear = leader
@@ -145,6 +147,10 @@ class Search:
             return leading - own
 
         ranked = sorted(self._recursive, key=shortfall)[:_COMMITTEE]
+        if self._stride > 1 and self.linear.recursion:
+            # The run then leaves a good linear model only as far as all the others agree.
+            others = [trial for trial in ranked if trial is not self.linear]
+            return others[: _COMMITTEE - 2] + 2 * [self.linear]
         if self._stride == 1:  # in a slow system, even a wide lead proves little
             ranked = [trial for trial in ranked if best.has_atoms and shortfall(trial) < _WITHIN_DB]
         return ranked if len(ranked) > 2 else [best]
