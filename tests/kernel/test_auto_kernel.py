@@ -2,9 +2,11 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 
 import tapwise as tw
+from benchmarks.auto_kernel import recorded
 from tapwise.kernel.auto.regression import Samples, fit
 from tapwise.synthetic import series
 
@@ -120,6 +122,34 @@ def test_std_is_calibrated_and_grows_far_from_the_data(chaos):
     assert far > 3 * near
 
 
+def coloured_scene(is_complex=False):
+    rng = np.random.default_rng(2)
+    x, white = rng.standard_normal((2, 3000)) * [[1], [0.05]]
+    poles = [1, -0.95j] if is_complex else [1, -1.2, 0.8]
+    return x, np.tanh(2 * x) + lfilter([1], poles, white), white
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_learns_the_colour_of_its_errors(is_complex):
+    x, d, white = coloured_scene(is_complex)
+    assert score(x, d) < nmse(white, d) + 2.5  # the noise itself is 7 dB or more above
+
+
+@pytest.mark.parametrize("length", [2, 10, 50])
+def test_std_is_calibrated_in_gaps(length):
+    x, d, _ = coloured_scene()
+    gaps = np.arange(len(d)) % (5 * length + 1) < length
+    run = tw.AutoKernelFilter(1).adapt(x, np.where(gaps, np.nan, d), record="std")
+    covered = np.abs(d - run.output) < 1.96 * run.history["std"]
+    assert 0.86 < covered[1500:][gaps[1500:]].mean() < 0.99
+
+
+@pytest.mark.parametrize("seed", [0, 1, 18])
+def test_early_outputs_do_not_overshoot(seed):
+    x, d = series.switching_channel(1500, seed)
+    assert np.abs(tw.AutoKernelFilter(3).adapt(x[:300], d[:300]).output).max() < 4
+
+
 def test_follows_a_switch():
     errors = [
         tw.AutoKernelFilter(3).adapt(*series.switching_channel(1500, seed)).error
@@ -182,3 +212,8 @@ def test_a_damaged_state_is_refused(chaos, tmp_path):
 def test_the_laser(shared):
     y = np.loadtxt(shared / "data" / "santafe_laser.csv", skiprows=1)
     assert score(*series.lagged(y, 10)) < -24.4
+
+
+def test_the_tanks_wherever_they_start(shared):
+    ((x, d),) = dict(recorded(shared / "data"))["cascaded tanks, 5+4"]
+    assert np.median([score(x[start:], d[start:]) for start in range(5)]) < -33

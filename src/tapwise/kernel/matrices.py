@@ -92,6 +92,7 @@ def fade_and_multiply(
     """``S = keep · S + (1 − keep) · I − step stepᵀ``, then ``product = S · vector``.
 
     `half` holds the symmetric S below its diagonal, and in whole squares of `LANES` along it.
+    The diagonal fades towards 1 after `size` too, so `vector` must have zeros there.
     """
     clear(product, size)
     kept, lost = spread(keep), spread(1.0 - keep)

@@ -36,7 +36,8 @@ class AutoKernelFilter(KernelFilter[State]):
     and a linear one with no centres ``c_j``. The metric ``G`` and the ridge are chosen by leaving
     one sample out. Between fits, Kalman filters that expect different rates of drift update the
     weights, and a Gaussian process on the nearest samples mends what the centres miss. The output
-    blends all of these by their recent errors. Outliers in ``d`` get little weight.
+    blends all of these by their recent errors, and adds what its last few errors say about the
+    next. Outliers in ``d`` get little weight.
 
     Record ``"std"`` for the predicted deviation of each error, gaps included; it is infinite for
     the first 18 targets. The first ``taps − 1`` samples only fill the delay line.

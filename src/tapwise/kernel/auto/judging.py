@@ -10,7 +10,7 @@ import numpy as np
 from tapwise.core.compiling import part
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import squared
-from tapwise.kernel.auto.state import JUDGED, POWER, STEADY, STREAK
+from tapwise.kernel.auto.state import JUDGED, POWER, STALENESS, STEADY, STREAK
 
 JUDGED_ENOUGH = 10
 """How many errors must be seen before their power is believed."""
@@ -28,6 +28,8 @@ SHARPNESS = 40.0
 FAVOUR = 4.0
 """The steady expert has this many times the share of another with the same loss."""
 LEAST_TRUST = 1e-120
+HALF_STALE = 2.0
+"""After so many samples of a gap, the newest targets have lost half their worth."""
 
 
 @part
@@ -53,6 +55,20 @@ def score(
     for e in range(len(losses)):
         loss = min(squared(target - 0.5 * (guesses[e] + blend)) / unit, LOSS_CLIP)
         losses[e] += rate * (loss - losses[e])
+
+
+@part
+def note_staleness(held_miss: float, variance: float, trust: float, levels: Array) -> None:
+    """Learn how much worse the blend does without the newest targets."""
+    level = levels[STALENESS].real
+    ratio = min(held_miss / variance, POWER_CLIP * level)
+    levels[STALENESS] = max(level + trust * LOSS_RATES[1] * (ratio - level), 1.0)
+
+
+@part
+def gap_factor(missed: int, levels: Array) -> float:
+    """How far the variance has grown after `missed` samples without a target."""
+    return 1 + (levels[STALENESS].real - 1) * missed / (missed + HALF_STALE)
 
 
 @part

@@ -17,7 +17,7 @@ LEAP, LEAP_REACH, LEAP_BACK = 0.0, 1.2, 0.25
 WIDE_MOVES = (*reversed(STEPS), LEAP)
 BETTER, MUCH_BETTER = 0.999, 0.98
 """A step, or a leap, must bring the error down to this share."""
-BETTER_TURNED = 0.9
+BETTER_TURNED = 0.97
 """A shape that mixes the inputs has so much freedom that it must do better still."""
 WORTH_PURSUING, MOST_ROUNDS, ENOUGH_TO_PURSUE = 0.97, 4, 150
 """A change that brings the error down to this share is repeated, given so many samples."""

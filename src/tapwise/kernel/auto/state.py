@@ -49,7 +49,7 @@ COLOUR_ORDER = 4
 
 # Places in `State.counts` and `State.levels`, which the compiled loop changes.
 COUNTS = STORED, JUDGED, STREAK, IN_GAP = range(4)
-MEAN, SPREAD, POWER, LINE_POWER = range(4)
+MEAN, SPREAD, POWER, LINE_POWER, STALENESS = range(5)
 # Rows of `Expert.weights` and `State.losses`: as of the last sample, and as of the last review.
 FRESH, HELD = range(2)
 
@@ -130,7 +130,10 @@ class State:
     """``z = (regressor − origin) · gain``; 0 for an entry that has been constant."""
     counts: Array
     levels: Array
-    """The targets' mean and spread, then in those units the error powers of filter and line."""
+    """The targets' mean and spread, then in those units the error powers of filter and line.
+
+    Last comes the error power of the held blend over that of the output.
+    """
     losses: Array
     colour: Colour
     schedule: Schedule
@@ -150,7 +153,7 @@ def new_state(width: int) -> State:
         origin=np.zeros(width),
         gain=np.zeros(width),
         counts=np.zeros(len(COUNTS), np.int64),
-        levels=np.array([0, 1, 0, 0], complex),
+        levels=np.array([0, 1, 0, 0, 1], complex),
         losses=np.zeros((2, len(ROLES) + len(LOCAL_NOISES))),
         colour=Colour(
             np.zeros(COLOUR_ORDER + 1, complex),

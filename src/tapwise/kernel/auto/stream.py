@@ -15,7 +15,9 @@ from tapwise.kernel.auto.judging import (
     OUTLIER,
     POWER_FLOOR,
     blended,
+    gap_factor,
     judge,
+    note_staleness,
     score,
 )
 from tapwise.kernel.auto.kalman import advance, as_arrays, correct, doubt_about, estimate, multiply
@@ -190,7 +192,8 @@ def _run(
         if len(d) == 0:
             continue
 
-        counts[IN_GAP] = d[i] != d[i]
+        staleness = 1.0 if cautious else gap_factor(counts[IN_GAP], levels)
+        counts[IN_GAP] = counts[IN_GAP] + 1 if d[i] != d[i] else 0
         learns = d[i] == d[i] and not _repeats(ring, counts[STORED], u, d[i])
         if not learns:
             colour.interrupt(recent)
@@ -200,7 +203,8 @@ def _run(
             doubt = doubt_about(experts[STEADY], features[LONG], direction, zeros)
         else:
             continue
-        variance = doubt * max(levels[POWER].real, POWER_FLOOR)
+        doubt_now = doubt * staleness
+        variance = doubt_now * max(levels[POWER].real, POWER_FLOOR)
         if len(std):
             std[i] = spread * math.sqrt(variance) if counts[JUDGED] >= JUDGED_ENOUGH else np.inf
         if not learns:
@@ -219,16 +223,20 @@ def _run(
                 tolerance = max(
                     tolerance, _local_tolerance(ring, held, u, gain, distances, nearest)
                 )
-            trust = judge(miss, variance, tolerance, doubt, counts, levels)
+            trust = judge(miss, variance, tolerance, doubt_now, counts, levels)
+            # Quick learners are quick to err, so they take no excuse from the neighbours.
+            wary = trust * min(trust, OUTLIER * variance / max(miss, variance))
             if counts[JUDGED] > YOUTH:
-                deviation = spread * math.sqrt(max(variance, trust * miss / OUTLIER))
-                colour.note(recent, (trust * spread) * (target - plain), deviation)
+                error = guess - plain + wary * (target - guess)
+                deviation = math.sqrt(max(variance, squared(error) / OUTLIER))
+                colour.note(recent, spread * error, spread * deviation)
+                note_staleness(squared(target - blends[HELD]), variance / staleness, trust, levels)
             for age in range(2):
                 score(losses[age], guesses[age], blends[age], target, variance, LOSS_RATES[age])
             for e in range(len(experts)):
                 if e != STEADY:
                     doubt = advance(experts[e], features[_MODEL_OF[e]], direction)
-                weight = trust if e == STEADY else trust * trust  # a quick expert is quick to err
+                weight = trust if e == STEADY else wary
                 correct(experts[e], direction, doubt, target - own_guesses[e], weight)
             residuals[counts[STORED] % WINDOW] = belief * (target - as_fitted)
         _store(ring, counts[STORED], u, kept, trust)
