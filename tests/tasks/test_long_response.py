@@ -88,3 +88,9 @@ def test_a_drift_is_not_taken_for_a_response(seed):
     x, drift = rng.standard_normal(1000), rng.standard_normal(1000).cumsum()
     assert not tw.identify(np.repeat(x[:25], 40), drift).found
     assert len(tw.identify(x, drift / drift.std() + lfilter([0, 1, 0.5], 1, x)).weights) < 20
+
+
+def test_a_complex_start_of_a_real_output_is_refused():
+    x = np.random.default_rng(0).standard_normal(200)
+    with pytest.raises(ValueError, match="initial is complex"):
+        tw.identify(x, 2 * x).simulate(x, [1j])

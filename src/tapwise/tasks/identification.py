@@ -55,6 +55,8 @@ class Identification:
         if initial is None:
             return output
         start = initial_samples(initial, output.shape)
+        if np.iscomplexobj(start) and not np.iscomplexobj(output):
+            raise ValueError("initial is complex, but the output is real; pass real samples")
         columns = output.reshape(len(output), np.size(self.fit_db)).T
         errors = (start - output[: len(start)]).reshape(len(start), len(columns)).T
         for index, fit_db in enumerate(np.ravel(self.fit_db)):

@@ -68,7 +68,9 @@ def with_long_responses(model: PathModel, responses: list[LongResponse | None]) 
         for column, response in enumerate(responses)
     ]
     first = min(path.first_lag for path in paths)
-    ends = [path.first_lag + len(np.trim_zeros(path.weights.any(axis=1), "b")) for path in paths]
+    ends = [
+        path.first_lag + len(np.trim_zeros(abs(path.weights).sum(axis=1), "b")) for path in paths
+    ]
     weights = np.zeros((max(ends) - first, model.level.size, len(paths)), model.weights.dtype)
     for column, (path, end) in enumerate(zip(paths, ends, strict=True)):
         weights[path.first_lag - first : end - first, :, column] = path.weights[
@@ -80,7 +82,7 @@ def with_long_responses(model: PathModel, responses: list[LongResponse | None]) 
 
 def _had_room(problem: OneOutput) -> bool:
     """Whether the path explains much and could easily have been longer, so the rest is noise."""
-    taps = len(np.trim_zeros(problem.path.weights.any(axis=1)))
+    taps = len(np.trim_zeros(abs(problem.path.weights).sum(axis=1)))
     room = min(max(map(len, problem.outputs)), _AMPLE_RECORD)
     return problem.fit_db > _MUCH_DB and room >= _ROOM * max(taps, _SHORT_PATH)
 

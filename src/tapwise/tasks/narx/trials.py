@@ -115,8 +115,8 @@ class Bench:
         errors = np.array([self._error(trial), self._error(linear)])
         known = ~np.isnan(errors).any(axis=0)
         own, rival = errors[:, known]
-        gain_db = np.subtract(*self.fits_db(trial.squares, linear.squares))
-        evidence = gain_db * memory.independent_samples(own)
+        fit_db, linear_fit_db = self.fits_db(trial.squares, linear.squares)
+        evidence = (fit_db - linear_fit_db) * memory.independent_samples(own)
         if not _DOUBTFUL_DB < evidence < _CERTAIN_DB or len(own) < 4 * memory.ORDER * stride:
             return bool(evidence > _DOUBTFUL_DB)
         hidden = ~self.used[known]
