@@ -29,7 +29,7 @@ def _syllable(rate: int, usual_pitch: float, rng: np.random.Generator) -> NDArra
     count = round(rng.uniform(0.08, 0.3) * rate)
     sound, level = rng.standard_normal(count), 0.3
     if rng.random() < 0.75:
-        pitch = usual_pitch * np.linspace(*rng.uniform(0.8, 1.25, 2), count)
+        pitch = usual_pitch * np.linspace(rng.uniform(0.8, 1.25), rng.uniform(0.8, 1.25), count)
         pulses = np.diff(np.floor(np.cumsum(pitch / rate)), prepend=0)
         sound, level = pulses - pulses.mean() + 0.02 * sound, 1.0
     formed = np.zeros(count)

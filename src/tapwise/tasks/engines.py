@@ -1,5 +1,6 @@
 """Choosing the engine of `cancel` from the data. Each is imported on use."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -29,7 +30,7 @@ def estimates(
     is_real = "c" not in (d.dtype.kind, x.dtype.kind)
     may_be_sound = (
         is_real
-        and np.prod(x.shape[1:]) <= _MOST_SPEAKERS
+        and math.prod(x.shape[1:]) <= _MOST_SPEAKERS
         and (rate is None or _AUDIO_RATES[0] <= rate <= _AUDIO_RATES[1])
     )
     is_sound = may_be_sound and rate is not None

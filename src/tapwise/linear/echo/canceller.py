@@ -128,7 +128,7 @@ class EchoCanceller(LinearFilter[_Microphone]):
     def _check_state(self, state: _Microphone) -> None:
         tracker = state.tracker
         if not (
-            len(tracker.heard) // 2 <= tracker.filled < len(tracker.heard)
+            tracker.least_filled <= tracker.filled < len(tracker.heard)
             and 0 <= tracker.clock.shift <= self._longest_delay
             and abs(tracker.clock.drift) + abs(tracker.clock.pace) <= 2 * MOST_DRIFT
         ):
@@ -147,9 +147,8 @@ class EchoCanceller(LinearFilter[_Microphone]):
         if x.ndim + d.ndim == 2 and len(x) == len(d) and not self._pushed:
             output, error = np.empty(len(d), self._dtype), np.empty(len(d), self._dtype)
             if loops.queue_targets(x, d, self._late_targets, error):
-                self._take(self._states[0], x, d, output)
+                self._take(self._states[0], x, d, output, error)
                 self._samples += len(d)
-                error -= output
                 return Run(output, error, {})
         return super()._adapt(x, d, trace)
 
@@ -157,13 +156,21 @@ class EchoCanceller(LinearFilter[_Microphone]):
         self, state: _Microphone, line: Array, d: Array, output: Array, trace: Array
     ) -> None:
         x = line[: len(d) * self._channels].reshape(-1, self._channels)[::-1]
-        self._take(state, x.flatten(), d, output)
+        self._take(state, x.flatten(), d, output, output[:0])
 
-    def _take(self, state: _Microphone, x: Array, d: Array, output: Array) -> None:
+    def _take(self, state: _Microphone, x: Array, d: Array, output: Array, error: Array) -> None:
         tracker, done = state.tracker, 0
         while done < len(d):
             count = loops.exchange(
-                x, d, output, done, tracker.played, tracker.heard, tracker.filled, tracker.ready
+                x,
+                d,
+                output,
+                error,
+                done,
+                tracker.played,
+                tracker.heard,
+                tracker.filled,
+                tracker.ready,
             )
             done += count
             tracker.filled += count

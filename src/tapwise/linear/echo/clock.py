@@ -7,6 +7,7 @@ MOST_DRIFT = 2e-3
 _USUAL_DRIFT = 1e-4
 _DRIFT_WANDER = 2e-9  # variance a second
 _DELAY_WANDER = 3e-11  # seconds² a second
+_MOST_DOUBT = 4e-9  # seconds²
 _ROUGHNESS = 3.0  # the bins of a block are not independent
 _FILTER_ERROR = 1e-10  # seconds²: the filter's own phase is no perfect ruler
 
@@ -28,7 +29,8 @@ class Clock:
         share = 1 / (weight * (self.shift_variance + _FILTER_ERROR * rate * rate) + _ROUGHNESS)
         variance, covariance = self.shift_variance, self.covariance
         self.shift += share * variance * lag
-        self.drift = min(MOST_DRIFT, max(-MOST_DRIFT, self.drift + share * covariance * lag))
+        if abs(drift := self.drift + share * covariance * lag) < MOST_DRIFT:
+            self.drift = drift
         share *= weight
         self.shift_variance -= share * variance * variance
         self.covariance -= share * variance * covariance
@@ -39,7 +41,7 @@ class Clock:
     def advance(self, samples: int, rate: float) -> None:
         """Let time pass. Doubt stops growing at a sample or so, beyond which phase misleads."""
         self.shift += samples * self.pace
-        if self.shift_variance < (rate / 16_000) ** 2:
+        if self.shift_variance < _MOST_DOUBT * rate * rate:
             growth = samples * self.drift_variance
             self.shift_variance += samples * (2 * self.covariance + growth + _DELAY_WANDER * rate)
             self.covariance += growth

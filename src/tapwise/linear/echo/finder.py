@@ -36,7 +36,7 @@ class Finder:
     def empty(cls, layout: Layout, longest_delay: int) -> Self:
         """A finder that has heard nothing."""
         shape = (longest_delay // layout.block + 1, 2, _BINS)
-        return cls(*(np.zeros(size, np.float32) for size in (shape, shape, shape[1:])))
+        return cls(np.zeros(shape, "f"), np.zeros(shape, "f"), np.zeros(shape[1:], "f"))
 
     def delay(self, block: int, keen: bool) -> int | None:
         """The lag at which the correlation stands out, if any. `keen` allows a rough guess."""

@@ -1,5 +1,7 @@
 """The compiled steps around a room filter: preparing its signals, and finishing its output."""
 
+from typing import Any
+
 import numpy as np
 
 from tapwise.core.compiling import compiled_in_place, part
@@ -38,6 +40,7 @@ def exchange(
     x: Array,
     d: Array,
     output: Array,
+    error: Array,
     done: int,
     played: Array,
     heard: Array,
@@ -46,18 +49,22 @@ def exchange(
 ) -> int:
     """Store a frame's samples from `done` on, and hand out `ready`, as far as the block's end.
 
-    `x` is flat, with the channels of a sample side by side. Return how many samples that was.
+    `x` is flat, with the channels of a sample side by side. The output is also taken from
+    `error`, which may be empty. Return how many samples that was.
     """
     channels, first = len(played), filled % len(ready)
     count = min(len(d) - done, len(ready) - first)
     for channel in range(channels):
-        source, stored = x[done * channels + channel :: channels], played[channel, filled:]
+        source, stored = x[done * channels + channel :], played[channel, filled:]
         for i in range(count):
-            stored[i] = source[i]
+            stored[i] = source[np.uint64(i * channels)]
     stored, targets, handed, waiting = heard[filled:], d[done:], output[done:], ready[first:]
     for i in range(count):
         stored[i] = targets[i]
         handed[i] = waiting[i]
+    left = error[done : done + count]
+    for i in range(len(left)):
+        left[i] -= handed[i]
     return count
 
 
@@ -83,7 +90,7 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @part
-def _between(signal: Array, place: float, sincs: Array) -> float:
+def _between(signal: Array, place: float, sincs: Array) -> np.float32:
     fine = np.uint64(place * _PHASES + 0.5)
     first, row = fine // np.uint64(_PHASES) - np.uint64(LOOKAHEAD - 1), fine % np.uint64(_PHASES)
     total = np.float32(0)
@@ -138,7 +145,7 @@ def read_reference(
             _filter_run(near, sincs[fine % _PHASES], new[i : i + run])
         for i in range(block):
             energy += new[i] ** 2
-    return energy
+    return float(energy)
 
 
 @compiled_in_place
@@ -178,7 +185,7 @@ def read_target(
 
 
 @compiled_in_place
-def measure(bins: Array) -> tuple[float, float, float, float, float, float]:
+def measure(bins: Array) -> tuple[Any, ...]:
     """Sum up the latest block from the filter's spectra.
 
     Return the energy of the target and of the error; the two sums whose ratio is the gain that

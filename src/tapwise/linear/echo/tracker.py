@@ -14,9 +14,13 @@ from tapwise.linear.echo.jumps import best_lag
 from tapwise.linear.echo.layout import LOOKAHEAD, Layout
 from tapwise.linear.frequency.partitions import EVIDENCE, MISFIT, Partitions, transform
 
-TRACKING = (1e-5, 4.8, 0.4, 0.05)
-"""The room filter's wander, pursuit, floor and idle level: see ``kalman_block``."""
+_LEARNING, _TRACKING = (1e-5, 4.8, 0.4, 0.02), (1e-5, 4.8, 0.4, 0.1)
+"""The room filter's wander, pursuit, floor and idle level, while new and once settled.
 
+See ``kalman_block``.
+"""
+
+_SPARE = 96  # blocks that the buffers take in before their contents are moved back
 _FAINT = 1e-100  # the unit of a signal that has been silent so far
 _HEADROOM = 3e5  # signals may outgrow their units by this much before 32 bits are at risk
 
@@ -29,6 +33,7 @@ _PROMISING = 0.6
 # Losing the echo. Spans of time are in blocks, and shares are of the microphone's energy.
 _ASTRAY = -0.18  # an error this much like the echo's negative means that the echo has moved
 _JUMP_CHECKS = (2, 4, 8, 16)
+_TELLING = 5  # the partitions by which a path is recognized
 _LOST = 5
 _FITTING, _WORKING = 0.1, 0.2
 _FAILING, _LONG_MEMORY = 0.8, 0.995
@@ -36,7 +41,7 @@ _SNAPSHOT_EVERY = 8
 
 # Finding it again.
 _SEARCH_EVERY, _LONGEST_WAIT = 4, 256
-_REPLAY = 48  # a new filter learns from so many past blocks before it takes over
+_REPLAY = 32  # a new filter learns from so many past blocks before it takes over
 _JUDGED = 12  # and must beat the old one on these
 _BETTER, _JUMP_BETTER = 0.93, 0.6
 
@@ -58,9 +63,17 @@ class Path:
     def empty(cls, layout: Layout, channels: int) -> Self:
         """A path that knows nothing."""
         partitions, block = layout.empty_filter(channels), layout.block
-        buffers = (np.zeros(shape, np.float32) for shape in ((channels, 2 * block), block, block))
+        window, target, echo = (
+            np.zeros(s, np.float32) for s in ((channels, 2 * block), block, block)
+        )
         return cls(
-            partitions, partitions.empty_spectra(layout.partitions), *buffers, _FAINT, _FAINT
+            partitions,
+            partitions.empty_spectra(layout.partitions),
+            window,
+            target,
+            echo,
+            _FAINT,
+            _FAINT,
         )
 
 
@@ -110,12 +123,12 @@ class Tracker:
     @classmethod
     def empty(cls, layout: Layout, channels: int, longest_delay: int) -> Self:
         """A tracker that has heard only silence."""
-        past = longest_delay // layout.block + layout.partitions + 2 * _REPLAY
-        path, size = Path.empty(layout, channels), 2 * past * layout.block
+        past = longest_delay // layout.block + layout.partitions + _REPLAY + 4
+        path, size = Path.empty(layout, channels), (past + _SPARE) * layout.block
         return cls(
             played=np.zeros((channels, size)),
             heard=np.zeros(size),
-            filled=size // 2,
+            filled=past * layout.block,
             ready=np.zeros(layout.block),
             path=path,
             clock=Clock(),
@@ -123,6 +136,11 @@ class Tracker:
             trusted=path.partitions.weights.copy(),
             errors=np.zeros(_REPLAY),
         )
+
+    @property
+    def least_filled(self) -> int:
+        """How much of the past the buffers always hold."""
+        return len(self.heard) - _SPARE * len(self.ready)
 
     def process(self, layout: Layout, longest_delay: int) -> None:
         """Turn the block just filled into `ready`."""
@@ -133,7 +151,8 @@ class Tracker:
             was_silent = _FAINT in (self.path.heard_unit, self.path.played_unit)
             self.path = self._learned_afresh(layout, clock.shift, 1 if was_silent else _REPLAY)[0]
             self.trusted[:] = 0
-            known = 1.0
+            known = float(np.isfinite(self.path.partitions.bins).all())
+            self.path.echo[~np.isfinite(self.path.echo)] = 0
         old_gain = self.gain
         if known:
             self._supervise(layout, longest_delay)
@@ -146,15 +165,18 @@ class Tracker:
             self.low, self.high, self.ready,
         )  # fmt: skip
         clock.advance(layout.block, layout.rate)
-        clock.shift = min(float(longest_delay), max(0.0, clock.shift))
+        if not 0 <= clock.shift <= longest_delay:
+            clock.shift = float(longest_delay) if clock.shift > 0 else 0.0
         if self.filled == len(self.heard):
-            self.filled = half = self.filled // 2
-            self.played[:, :half], self.heard[:half] = self.played[:, half:], self.heard[half:]
+            self.filled = kept = self.least_filled
+            self.played[:, :kept], self.heard[:kept] = self.played[:, -kept:], self.heard[-kept:]
 
     def _read(self, layout: Layout, path: Path, age: int, shift: float) -> float:
         """Give `path` the reference for the block `age` blocks ago, and return its energy."""
         block, drift = layout.block, self.clock.pace
-        start = self.filled - LOOKAHEAD - (age + 1) * block - max(shift - age * block * drift, 0.0)
+        if age:
+            shift = max(shift - age * block * drift, 0.0)
+        start = self.filled - LOOKAHEAD - (age + 1) * block - shift
         pace = 1 - drift if shift > 2 * block * MOST_DRIFT else 1.0
         energy = loops.read_reference(
             self.played, start, pace, loops.SINCS, layout.emphasis, path.played_unit, path.window,
@@ -172,8 +194,9 @@ class Tracker:
         )
         if not energy < _HEADROOM**2 or self.high - self.low > _HEADROOM * path.heard_unit:
             return -1.0
+        tracking = _LEARNING if age or self.lost_at or self.trust < _MOST_TRUST / 2 else _TRACKING
         known = path.partitions.learn(
-            path.spectra, self.blocks - age, path.target, path.echo, layout.taps, TRACKING
+            path.spectra, self.blocks - age, path.target, path.echo, layout.taps, tracking
         )
         return known if math.isfinite(path.partitions.totals.item(MISFIT)) else -1.0
 
@@ -210,7 +233,10 @@ class Tracker:
         self.long_left = _LONG_MEMORY * self.long_left + left
         self.long_heard = _LONG_MEMORY * self.long_heard + heard
         if share > 1 or self.trust < _MOST_TRUST:
-            self.trust = max(0.0, self.trust - min(1.0, max(-1.0, math.log(share))))
+            trust = self.trust - (
+                1 if share > math.e else -1 if share < 1 / math.e else math.log(share)
+            )
+            self.trust = trust if trust > 0 else 0.0
         self.found = self.trust > (0 if self.found else _ENOUGH_TRUST)
 
     def _relocate(self, layout: Layout, longest_delay: int) -> bool:
@@ -255,6 +281,8 @@ class Tracker:
         if self.placed and abs(change) < layout.lead / 2 and not self.lost_at:
             self.next_search = self.blocks + 4 * _SEARCH_EVERY
             return False
+        if self.placed and self.leftover < _WORKING:
+            return False
         if not (self.placed and self._follow_jump(layout, longest_delay, change, _JUDGED)):
             shift = float(min(max(delay - layout.lead, 0), longest_delay))
             since = min(max(self.blocks - self.lost_at, _JUDGED), _REPLAY)
@@ -262,11 +290,11 @@ class Tracker:
             recent = (self.blocks - np.arange(_JUDGED)[::-1]) % _REPLAY
             rival = np.minimum(self.errors[recent], heard) if self.placed else heard
             if not (ratio := _typical_ratio(errors, rival)) < _BETTER:
-                self.next_search = self.blocks + self.wait
                 self.wait = min(2 * self.wait, _LONGEST_WAIT if self.found else _JUDGED)
+                self.next_search = self.blocks + self.wait
                 return False
             self.path, self.placed, self.lead = path, True, delay - shift
-            self.trust = min(self.trust - _JUDGED * math.log(ratio), _MOST_TRUST)
+            self.trust += max(0.0, -_JUDGED * math.log(ratio))
             self.found = self.found or self.trust > _ENOUGH_TRUST
             self.clock.shift, self.errors[recent], self.trusted[:] = shift, errors, 0
             self.lost_at = 0
@@ -305,8 +333,8 @@ class Tracker:
         if least >= most:
             return False
         whole = math.floor(shift)
-        played = self.played[:, stop - count - whole - most - layout.taps : stop - whole - least]
-        response = replace(path.partitions, weights=self.trusted).response()
+        response = replace(path.partitions, weights=self.trusted[:_TELLING]).response()
+        played = self.played[:, stop - count - whole - most - len(response) : stop - whole - least]
         heard = self.heard[stop - count - 1 : stop] / path.heard_unit
         lag, error = best_lag(played / path.played_unit, response, heard, layout.emphasis)
         # Transforms of two blocks, of which half the bins are kept, scale energy by `block`.

@@ -283,7 +283,7 @@ def _follow_levels(x: Array, target: Array, weights: Array, prior: Array, totals
         return
     totals[_PLAYED] += played / (2 * x.shape[2])
     totals[_HEARD] += heard
-    if totals[_PLAYED] == 0:
+    if not totals[_HEARD] / np.finfo(weights.dtype).max < 0.01 * totals[_PLAYED]:
         return
     gain, assumed = totals[_HEARD] / totals[_PLAYED], totals[_ASSUMED_GAIN]
     if gain < assumed / 4:
@@ -417,10 +417,12 @@ def kalman_block(
     if at_stake > idle * bins.shape[1]:
         # An error that is correlated with the echo shows that the whole path has changed.
         wander += _MISFIT_NOISE * misfit**2
+        slot = newest % len(spectra)
         for p in range(len(weights)):
             for channel in range(weights.shape[1]):
-                x = spectra[(newest - p) % len(spectra), channel]
+                x = spectra[slot, channel]
                 _correct(x, weights[p, channel], bins, real(known / 2), real(wander), real(pursuit))
+            slot = slot - 1 if slot else len(spectra) - 1
         # Constraining a batch of partitions now and then does as well as all of them always.
         batches, waited = divmod(int(totals[_TURN]), _CONSTRAIN_EVERY)
         totals[_TURN] += 1

@@ -48,7 +48,7 @@ def _spoiled(x: Sliceable, start: int, stop: int, delay: int, rate: float) -> Ar
     """Which of these samples of the primary a gap in the reference reaches."""
     first, reach = max(0, delay - round(GAP_SECONDS[0] * rate)), round(GAP_SECONDS[1] * rate)
     past = _padded(x, start - first - reach + 1, stop - first, 0)
-    return reached(np.isnan(past).reshape(len(past), -1).any(axis=1), reach)
+    return reached(np.isnan(past.reshape(len(past), -1).sum(axis=1)), reach)
 
 
 def _padded(signal: Sliceable, start: int, stop: int, fill: float) -> Array:

@@ -19,7 +19,7 @@ def mixed(d: Array, echoes: list[Array], hop: int) -> Array:
     errors = [blurred(power(heard - spectrum), *_NEARBY) + TINY for spectrum in spectra]
     least = np.minimum.reduce(errors)
     weights = [(least / error) ** 3 for error in errors]
-    echo = sum(w * spectrum for w, spectrum in zip(weights, spectra, strict=True)) / sum(weights)
+    echo = np.sum(np.multiply(weights, spectra), axis=0) / sum(weights)
 
     # Each band keeps only as much of the estimate as the microphone bears out.
     size, left, shared = power(echo), power(heard - echo), (heard * echo.conj()).real

@@ -35,7 +35,7 @@ def cancel_segment(d: Array, x: Array, margin: int, rate: float, nonlinear: bool
 
     `x` has had its offset removed.
     """
-    known, gaps = d[~np.isnan(d)], np.isnan(x).any(axis=0)
+    known, gaps = d[~np.isnan(d)], np.isnan(x.sum(axis=0))
     x = np.nan_to_num(x)
     if not (len(known) and np.ptp(known) and x.any()):
         return None
