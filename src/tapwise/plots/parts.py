@@ -34,6 +34,7 @@ def draw_waveform(
 def draw_spectrum(axes: Axes, values: Array, rate: float, colour: str, label: str = "") -> None:
     """Draw the power density in dB, unless the signal is constant or too short to have one."""
     axes.set_ylabel("power density (dB)")
+    axes.ticklabel_format(axis="x", scilimits=(-4, 5))  # longer labels would run together
     known = values[~np.isnan(values)]
     if len(known) < 8 or not (known != known[0]).any():
         return

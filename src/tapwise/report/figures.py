@@ -63,6 +63,7 @@ def prediction_figures(
     series: Array, predicted: Array, horizon: int, names: list[str], rate: float | None
 ) -> dict[str, Figure]:
     """What prediction leaves of a series, and how that compares with repeating a sample."""
+    rate = rate if rate and rate >= 1 else None  # nobody counts months in seconds
     error = series - predicted
     change = np.full_like(error, np.nan)
     change[horizon:] = series[horizon:] - series[:-horizon]

@@ -10,6 +10,7 @@ import numpy as np
 _UNITS = {"db": "dB", "ppm": "ppm", "hz": "Hz"}
 _IN_SAMPLES = ("delay", "first_lag", "horizon")
 _MOST_NAMED = 8
+_LONG_STEPS = {"day": 86400, "hour": 3600, "minute": 60}
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Summary:
     def headline(self) -> str:
         """The inputs in one line."""
         line = f"{self.file}: {self.samples:,} samples"
-        line += f" at {self.rate:,.10g} Hz" if self.rate else ""
+        line += _pace(self.rate) if self.rate else ""
         if self.reference_file is None:
             return line
         names = ", ".join(self.reference_columns[:_MOST_NAMED])
@@ -73,6 +74,13 @@ class Summary:
         cells = [[_shown(name, value) for value in v] for name, v in self.figures.items()]
         rows = [list(row) for row in zip(self.columns, *cells, strict=True)]
         return [["column", *map(_heading, self.figures)], *rows]
+
+
+def _pace(rate: float) -> str:
+    for unit, seconds in _LONG_STEPS.items():
+        if (step := round(1 / rate / seconds, 2)) >= 1:
+            return f", one every {step:g} {unit}s" if step > 1 else f", one every {unit}"
+    return f" at {rate:,.10g} Hz"
 
 
 def _heading(name: str) -> str:
