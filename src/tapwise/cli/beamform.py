@@ -12,7 +12,7 @@ EXAMPLES = (
     "beamform array.wav --noise 0:1.5 -o clean.wav",
     "beamform array.wav --noise 0:1.5,42:44 --column 1-4 -o clean.wav --report report.html",
 )
-_IN, _OUT = "Signals", "Results"
+_IN = "Signals"
 
 
 def command(
@@ -65,15 +65,7 @@ def command(
     ] = None,
     output: shared.Output = None,
     report: shared.Report = None,
-    save_model: Annotated[
-        Path | None,
-        Option(
-            "--save-model",
-            metavar="FILE",
-            rich_help_panel=_OUT,
-            help="Save the tracker as the recording leaves it (.npz), for tapwise.load.",
-        ),
-    ] = None,
+    save_model: shared.SaveModel = None,
     force: shared.Force = False,
     as_json: shared.Json = False,
 ) -> None:

@@ -35,22 +35,21 @@ def beamform_files(
         "beamform", [recording], [output], [report, save_model], force=force, progress=progress
     ) as run:
         x = run.read(recording, column, rate)
-        if not run.rate:
-            raise ValueError(f"{recording} does not say its sample rate; give --rate")
+        rate = run.known_rate()
         if x.ndim == 1:
             raise ValueError(
                 f"beamforming needs at least 2 channels, and only {x.names[0]} of {recording} is "
                 "there to use; give a recording with a channel for each microphone"
             )
-        spans = {"noise": _spans("--noise", noise, len(x), run.rate)}
+        spans = {"noise": _spans("--noise", noise, len(x), rate)}
         if target:
-            spans["target"] = _spans("--target", target, len(x), run.rate)
+            spans["target"] = _spans("--target", target, len(x), rate)
         reference = _place_among(x, reference_channel)
         hop = frame // 4 if hop is None else hop
         run.tell("Beamforming")
         result = beamform(
             x[:],
-            run.rate,
+            rate,
             noise=_marks(spans["noise"], len(x)),
             target=_marks(spans["target"], len(x)) if target else None,
             frame=frame,
@@ -63,7 +62,7 @@ def beamform_files(
         run.summary.columns = [x.names[reference]]
         run.summary.add(channels=len(x.names), reduction_db=result.reduction_db)
         if result.followed.any():
-            found = np.flatnonzero(result.followed)[[0, -1]] / run.rate
+            found = np.flatnonzero(result.followed)[[0, -1]] / rate
             run.summary.notes.append(
                 f"The noise differs from the marked noise from {found[0]:.1f} to {found[1]:.1f} s, "
                 "so it was followed there. --target turns that off."
@@ -79,9 +78,9 @@ def beamform_files(
             run.report(
                 report,
                 {"Spectrograms": result.plot()}
-                | cleaning_figures(result.reference, result.clean, run.summary.columns, run.rate),
+                | cleaning_figures(result.reference, result.clean, run.summary.columns, rate),
                 signals={"channels": x},
-                call=f"tw.beamform(channels, {run.rate!r}{marks}{options})",
+                call=f"tw.beamform(channels, {rate!r}{marks}{options})",
                 sounds={"Before": result.reference, "After": result.clean},
             )
     return run.summary

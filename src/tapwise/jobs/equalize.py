@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # The names of two columns that are plainly I and Q, in that order.
-_PAIRS = (["i", "q"], ["re", "im"], ["real", "imag"], ["1", "2"])
+_PAIRS = (["i", "q"], ["re", "im"], ["real", "imag"])
+_CLOSE_UP = 150
 
 
 def equalize_files(
@@ -45,10 +46,10 @@ def equalize_files(
         )
         same_file = sent is not None and sent.recording is run.open(received)
         x = run.read(received, column, rate, besides=sent.columns if sent and same_file else ())
-        samples, code = _joined(x, "received", "--column", picked=bool(column))
+        samples, code = joined(x, "received", "--column", picked=bool(column))
         known, sources = None, {"received": x}
         if sent is not None:
-            known, known_code = _joined(
+            known, known_code = joined(
                 sent, "training", "--training-column", picked=bool(training_column)
             )
             code, sources["training"] = f"{code}, {known_code}", sent
@@ -88,7 +89,7 @@ def equalize_files(
 def _figures(
     result: Equalization, samples: Array, symbol_rate: float | None
 ) -> dict[str, "Figure"]:
-    from tapwise.plots.cancellation import before_and_after
+    from tapwise.plots.cancellation import waveforms_and_spectra
     from tapwise.plots.identification import response
 
     spacing, symbols = result.model.samples_per_symbol, result.symbols
@@ -101,7 +102,9 @@ def _figures(
     weights = result.model.weights if np.iscomplexobj(samples) else result.model.weights.real
     return {
         "Symbols and learning curve": result.plot(),
-        "Before and after, at one sample a symbol": before_and_after(before, symbols, symbol_rate),
+        "Before and after, at one sample a symbol": waveforms_and_spectra(
+            {"before": before, "after": symbols}, symbol_rate, last=_CLOSE_UP
+        ),
         f"Learned response of the forward filter, at {taps} tap{'s' * (taps > 1)} a symbol": (
             response(weights, 0, symbol_rate and symbol_rate * taps)
         ),
@@ -120,13 +123,14 @@ def _points(text: str) -> str | list[complex]:
         ) from None
 
 
-def _joined(signals: Signals, name: str, option: str, *, picked: bool) -> tuple[Array, str]:
+def joined(signals: Signals, name: str, option: str, *, picked: bool) -> tuple[Array, str]:
     """One signal, or I and Q made into one, and the Python that does the same."""
     values, names = signals[:], [each.strip().casefold() for each in signals.names]
     if values.ndim == 1:
         return values, name
-    swapped = not picked and names[::-1] in _PAIRS
-    if len(names) > 2 or values.dtype.kind == "c" or not (picked or swapped or names in _PAIRS):
+    swapped = names[::-1] in _PAIRS
+    is_pair = picked or swapped or names in (*_PAIRS, ["1", "2"])
+    if len(names) > 2 or values.dtype.kind == "c" or not is_pair:
         raise ValueError(
             f"pick one signal of {signals.recording.path}, or its I and Q columns in that order, "
             f"with {option}; {listing(signals.recording)}"

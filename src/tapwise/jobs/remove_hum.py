@@ -26,10 +26,9 @@ def remove_hum_files(
         "remove-hum", [recording], [output], others, force=force, progress=progress
     ) as run:
         x = run.read(recording, column, rate)
-        if not run.rate:
-            raise ValueError(f"{recording} does not say its sample rate; give --rate")
+        rate = run.known_rate()
         run.tell("Removing hum")
-        result = remove_hum(x[:], run.rate, frequency=frequency)
+        result = remove_hum(x[:], rate, frequency=frequency)
 
         run.summary.add(
             found=result.found, frequency_hz=result.frequency, reduction_db=result.reduction_db
@@ -39,7 +38,7 @@ def remove_hum_files(
             sought = f"{frequency:g}" if frequency else "50 or 60"
             run.summary.notes.append(
                 f"There is no hum near {sought} Hz, so nothing was changed. "
-                f"If you expected some, check that the rate is {run.rate:g} Hz."
+                f"If you expected some, check that the rate is {rate:g} Hz."
             )
         run.note_if_unwritten()
         run.write(output, x, result.clean)
@@ -49,9 +48,9 @@ def remove_hum_files(
 
             run.report(
                 report,
-                cleaning_figures(x[:], result.clean, x.names, run.rate),
+                cleaning_figures(x[:], result.clean, x.names, rate),
                 signals={"signal": x},
-                call=f"tw.remove_hum(signal, {run.rate!r}{keywords(frequency=frequency)})",
+                call=f"tw.remove_hum(signal, {rate!r}{keywords(frequency=frequency)})",
                 sounds={"Before": x, "After": result.clean, "Removed": result.interference},
             )
     return run.summary

@@ -10,7 +10,6 @@ import numpy as np
 from tapwise.core.filter import Filter
 from tapwise.files import formats
 from tapwise.files.recording import Array, Signals
-from tapwise.files.selection import listing
 from tapwise.files.usage import Usage
 from tapwise.jobs.run import FileRun
 from tapwise.tasks.estimate import decibels, variance
@@ -64,10 +63,12 @@ def equalize(job: Reuse) -> None:
     """Recover the symbols. The reference, if any, holds the first that were sent."""
     from scipy.spatial import KDTree
 
+    from tapwise.jobs.equalize import joined
+
     run, points = job.run, job.model.points
-    symbols = job.model.apply(
-        _one_signal(job.signals), job.reference and _one_signal(job.reference)
-    )
+    received, _ = joined(job.signals, "received", "--column", picked=True)
+    sent = job.reference and joined(job.reference, "sent", "--reference-column", picked=True)[0]
+    symbols = job.model.apply(received, sent)
     known, decisions = ~np.isnan(symbols), np.full_like(symbols, np.nan)
     plane, found = (np.c_[values.real, values.imag] for values in (points, symbols[known]))
     distances, nearest = KDTree(plane).query(found)
@@ -121,20 +122,6 @@ USES = {
     "predict": Use(forecast),
     "beamform": Use(steer, takes_reference=False),
 }
-
-
-def _one_signal(signals: Signals) -> Array:
-    """One signal, or I and Q made into one."""
-    values = signals[:]
-    if values.ndim == 1:
-        return values
-    if values.shape[1] > 2 or np.iscomplexobj(values):
-        raise ValueError(
-            f"pick one signal of {signals.recording.path}, or its I and Q columns; "
-            f"{listing(signals.recording)}"
-        )
-    i, q = values.T[::-1] if signals.names[0].casefold() in ("q", "im", "imag") else values.T
-    return i + 1j * q
 
 
 def _filter_in(model: Any) -> Filter[Any] | None:

@@ -114,6 +114,12 @@ class FileRun(Outputs):
         self.summary.describe(path, signals.names, len(signals), self.rate)
         return signals
 
+    def known_rate(self) -> float:
+        """The rate of the primary, for a task that cannot do without one."""
+        if not self.rate:
+            raise ValueError(f"{self.summary.file} does not say its sample rate; give --rate")
+        return self.rate
+
     def read_pair(
         self,
         path: Path,
