@@ -121,6 +121,34 @@ def test_bands_keep_up_with_growth():
     assert 0.8 < tw.predict(y, horizon=12).coverage < 0.97
 
 
+@pytest.mark.parametrize("horizon", [1, 10])
+@pytest.mark.parametrize("kind", ["joined", "shifted", "roughened"])
+def test_a_break_in_a_smooth_series_costs_little_beside_persistence(kind, horizon):
+    smooth = lfilter([1e-3], np.poly([0.95] * 4), noise(1700))[300:]
+    tones = np.sin(np.arange(900) / 20) + 0.5 * np.sin(np.arange(900) / 7.3) + 1e-4 * noise(900)
+    y = {
+        "joined": np.r_[smooth[:600], smooth[-300:]],
+        "shifted": tones + 2 * (np.arange(900) > 650),
+        "roughened": np.r_[tones[:600], 0.1 * np.cumsum(noise(300))],
+    }[kind]
+    assert tw.predict(y, horizon=horizon).gain_over_persistence_db > -1.5
+
+
+def test_the_forecast_just_after_a_jump_does_not_overshoot():
+    y = lfilter([1e-3], np.poly([0.95] * 4), noise(700))[300:]
+    y[-2:] += y.std()
+    assert abs(tw.predict(y, horizon=3).forecast - y[-1]).max() < 0.2 * y.std()
+
+
+def test_early_bands_follow_the_series_and_not_a_random_walk():
+    stds = [np.nanmedian(tw.predict(noise(60, seed), horizon=25).std) for seed in range(3)]
+    assert 1 < np.median(stds) < 3  # a walk with these steps would have 7
+
+
+def test_rounding_errors_are_no_loss():
+    assert tw.predict(np.arange(600) % 73 / 7).gain_over_linear_db > -1
+
+
 def test_units_only_scale_the_result():
     y = henon(400, 3) + 0.05 * noise(400)
     plain = tw.predict(y, horizon=2)

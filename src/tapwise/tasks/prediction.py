@@ -18,6 +18,9 @@ from tapwise.tasks.forecasting.walk import walk
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+EXACT = 1e-8
+"""Errors below this share of the series' range are rounding, which the gains do not compare."""
+
 
 @dataclass(eq=False, repr=False)
 class Prediction:
@@ -150,7 +153,8 @@ def _scores(actual: Array, predicted: Array, std: Array, *rivals: Array) -> list
     if not len(scored := scored[len(scored) // 2 :]):
         return [np.nan] * (len(rivals) + 1)
     own, *others = (np.abs(actual - guess)[scored].astype(float) for guess in (predicted, *rivals))
-    gains = [decibels(np.mean(other**2), np.mean(own**2)) for other in others]
+    floor = (EXACT * np.abs(actual[scored] - actual[scored].mean()).max().astype(float)) ** 2
+    gains = [decibels(np.mean(other**2) + floor, np.mean(own**2) + floor) for other in others]
     return [*gains, float(np.mean(own <= BAND * std[scored]))]
 
 

@@ -19,17 +19,21 @@ SPIKE, SETTLING = 8.0, 10
 """An error counts as at most this many times the mean size of errors, after so many."""
 STEEPEST = 30.0
 """Shares go as the members' error power to the minus this, once there is the evidence for it."""
-RECORD_MEMORY, SIZE_MEMORY, STEP_MEMORY = (150.0, 15.0), (50.0, 1.0), (150.0, 3.0)
-"""How many samples are remembered: so many, and so many more for each sample of lead."""
+RECORD_MEMORY, SIZE_MEMORY, STEP_MEMORY = (150.0, 15.0, 3.0), (50.0, 0.3, 8.0), (150.0, 3.0, 3.0)
+"""Samples remembered: so many, so many more for each of lead, and at most one in so many."""
 LEAST_STEP = 0.05
 """The share of the mean step that keeps the unit of errors from vanishing in a calm."""
-CORRECTION = 0.04
+CORRECTION = 0.06
 """How far a miss of the band widens it at lead 1, in nepers."""
 MOST_CORRECTION = 2.0
 PRIOR_ERRORS = 2.0
 """How many independent errors the first guess at their size counts for."""
 GAP_GROWTH = 2.5
 """By how much each missing sample shrinks the advantage of a nonlinear model."""
+SHAKEN = math.inf
+"""Stands for the length of a gap after a jump, which likewise leaves the models no advantage."""
+PROBATION = 1.1
+"""Their records then fall behind that of persistence by this factor, until they earn them back."""
 
 
 @dataclass(slots=True)
@@ -48,8 +52,8 @@ class Blend:
 def blend(members: Array, values: Array, lead: int, steps: Array, gaps: Array) -> Blend:
     """Blend the columns of `members`, whose first rows are for `values`, where NaN is a gap.
 
-    For each row, `steps` holds the size of the series' step to that origin, or NaN, and `gaps`
-    what `widened` needs.
+    The first column is persistence. For each row, `steps` holds the size of the series' step to
+    that origin, or NaN, and `gaps` what `widened` needs.
     """
     predicted, std = np.empty(len(members)), np.empty(len(members))
     shares = np.empty(members.shape[1])
@@ -80,13 +84,17 @@ def _blend(
 ) -> tuple[float, int]:
     # Errors are measured in units of the series' recent steps, so that bands grow with it.
     record, units = np.zeros(len(shares)), np.zeros(len(members))
-    size = correction = usual = recent_step = mean_step = 0.0
+    size = correction = usual = recent_step = mean_step = prior = 0.0
     count = steps_seen = 0
     for n in range(len(members)):
         if steps[n] == steps[n]:
             steps_seen += 1
             recent_step += _rate(steps_seen, lead, STEP_MEMORY) * (steps[n] - recent_step)
             mean_step += (steps[n] - mean_step) / steps_seen
+            # Until errors are known, the band is that of persistence, as far as that can be seen.
+            back = min(lead, (n + 1) // 2)
+            change = abs(members[n, 0] - members[n - back, 0]) * math.sqrt(lead / max(back, 1))
+            prior += _rate(steps_seen, lead, STEP_MEMORY) * (change - prior)
         unit = recent_step + LEAST_STEP * mean_step
 
         old = n - lead  # the newest prediction whose outcome is known
@@ -107,6 +115,8 @@ def _blend(
                 miss = weight * (values[old] - 0.5 * (members[old, m] + predicted[old]))
                 record[m] += rate * (miss * miss - record[m])
 
+        for m in range(1, len(shares) if gaps[n, 0] == SHAKEN else 0):
+            record[m] = max(record[m], PROBATION * record[0])
         _share_out(record, min(2 + count / lead, STEEPEST), shares)
         change = 0.0
         for m in range(len(shares)):
@@ -116,17 +126,17 @@ def _blend(
         usual = unit * size * MEAN_TO_STD * math.exp(correction)
         doubt = 1 - count / (PRIOR_ERRORS * (lead + 2))
         if doubt > 0:
-            random_walk = MEAN_TO_STD * mean_step * math.sqrt(lead) if steps_seen else np.inf
-            usual += doubt * (random_walk - usual)
+            usual += doubt * ((MEAN_TO_STD * prior if steps_seen else np.inf) - usual)
+        usual *= 1 + 1 / max(steps_seen, 1)  # about what Student's t adds for so few samples
         std[n] = widened(usual, gaps[n, 0], gaps[n, 1], gaps[n, 2])
         units[n] = unit * (std[n] / usual if 0 < usual < np.inf else 1.0)
     return usual, count
 
 
 @part
-def _rate(count: int, lead: int, memory: tuple[float, float]) -> float:
+def _rate(count: int, lead: int, memory: tuple[float, float, float]) -> float:
     """The weight of the newest of `count` errors. Early ones fade fast: the models were young."""
-    return max(3 / (count + 2), 1 / (memory[0] + memory[1] * lead))
+    return max(memory[2] / (count + memory[2] - 1), 1 / (memory[0] + memory[1] * lead))
 
 
 @part

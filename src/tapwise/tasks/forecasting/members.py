@@ -7,7 +7,7 @@ import numpy as np
 
 from tapwise.core.compiling import compiled
 from tapwise.core.signals import Array
-from tapwise.tasks.forecasting.blend import GAP_GROWTH
+from tapwise.tasks.forecasting.blend import GAP_GROWTH, SHAKEN
 from tapwise.tasks.forecasting.nonlinear import Learner
 from tapwise.tasks.forecasting.past import Autoregression, Extent, Past
 
@@ -18,6 +18,12 @@ DIRECT = slice(DIRECT_LINEAR, None, 2)
 
 RESPONSE = 512
 """For how many samples the effect of a surprise is followed."""
+SHOCK = 15.0
+"""A miss of so many deviations is a jump."""
+SHORTEST_SHOCK, LONGEST_SHOCK = 4, 64
+"""For how many samples a jump counts as recent."""
+MAGNIFYING = 2.5
+"""A model magnifies a jump if the sizes of its slopes add up to more than this."""
 
 
 @dataclass(slots=True)
@@ -39,13 +45,43 @@ class Members:
         models = (self.iterated_kernel, self.iterated_linear)
         past.bridge(start, stop, models, self._kernel_steps(), self.response(), self.extent)
 
-    def withdraw_kernels(self, guesses: Array, past: Past, origins: Array) -> None:
-        """Deep in a gap, let linear members stand in. `guesses` is by origin, lead and member.
+    def safeguard(self, guesses: Array, past: Past, origins: Array, leads: Array) -> Array:
+        """Let plainer members stand in where others are out of their depth.
 
-        The bridge fades to the mean there, which may be a state that a kernel has never seen.
+        `guesses` is by origin, lead and member. The result has what `blend.widened` needs in
+        place of members.
         """
+        # Deep in a gap the bridge fades to the mean, a state that a kernel may never have seen.
         deep = origins - past.last_seen[origins] > self._kernel_steps()
         guesses[deep, :, DIRECT_KERNEL:] = guesses[deep, :, DIRECT_LINEAR:DIRECT_KERNEL]
+        gaps = self._gaps(past, origins, leads)
+        if (shaken := self._shaken(past, origins)).any():
+            guesses[shaken] = guesses[shaken, :, :1]
+            places = (origins[shaken, np.newaxis] - np.arange(LONGEST_SHOCK // 4)).clip(0)
+            steps = np.abs(np.diff(past.values[past.last_seen[places]])).mean(axis=1, keepdims=True)
+            drifts = steps * (leads + gaps[shaken, :, 0])
+            spreads = np.minimum(drifts, np.maximum(steps, self.extent.deviation()))
+            gaps[shaken] = np.stack(np.broadcast_arrays(SHAKEN, spreads, spreads), axis=-1)
+        return gaps
+
+    def _shaken(self, past: Past, origins: Array) -> Array:
+        """Whether a jump has thrown the models off, at each of these consecutive origins.
+
+        A model of a very smooth series may take high derivatives, and magnify a jump for as long
+        as it is among its lags. Others are out only while they do worse than persistence.
+        """
+        terms, slopes = self.iterated_linear.terms, self.iterated_linear.curve.slopes
+        gain, lags = np.abs(slopes[terms.columns == 0]).sum(), terms.lags[terms.columns == 0]
+        magnifies = gain > MAGNIFYING
+        span = int(lags[lags <= LONGEST_SHOCK].max()) + 1 if magnifies else SHORTEST_SHOCK
+        jumps = past.seen(max(origins[0] - span, lags.max()), origins[-1] + 1)
+        jumps = jumps[past.last_seen[jumps - 1] == jumps - 1]
+        for model in (self.iterated_linear, self.iterated_kernel):
+            # A miss that stays below a usual step, even when magnified, does no harm.
+            limit = max(SHOCK * math.sqrt(self.linear_power), self.extent.step / max(gain, 1))
+            steps = 0 if magnifies else np.abs(past.values[jumps] - past.values[jumps - 1])
+            jumps = jumps[past.misses(model, jumps, self.extent) > np.maximum(limit, 2 * steps)]
+        return np.searchsorted(jumps, origins, "right") > np.searchsorted(jumps, origins - span)
 
     def _kernel_steps(self) -> int:
         """For how many samples of a gap the kernel model stays ahead of the linear one."""
@@ -57,8 +93,7 @@ class Members:
         own = terms.columns == 0
         return _response(terms.lags[own], curve.slopes[own])
 
-    def gaps(self, past: Past, origins: Array, leads: Array) -> Array:
-        """What `blend.widened` needs, on a last axis after those of origins and leads."""
+    def _gaps(self, past: Past, origins: Array, leads: Array) -> Array:
         missed = (origins - past.last_seen[origins])[:, np.newaxis]
         gaps = np.zeros((len(origins), len(leads), 3))
         if missed.any():

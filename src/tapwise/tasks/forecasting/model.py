@@ -45,10 +45,9 @@ class Outlook:
         if now.direct_kernel:
             paths[members.DIRECT_KERNEL] = now.direct_kernel.outputs(past, origin + leads, False)
         paths[members.DIRECT, earlier < 0] = paths[members.ITERATED_LINEAR, earlier < 0]
-        now.withdraw_kernels(paths.T[np.newaxis], past, origin)
+        gaps = now.safeguard(paths.T[np.newaxis], past, origin, leads)[0]
 
         forecast = paths[0] + np.sum(self._shares(leads) * (paths - paths[0]), axis=0)
-        gaps = now.gaps(past, origin, leads)[0]
         stds = self._stds(leads)
         if gaps[0, 0]:
             stds = np.array([widened(std, *gap) for std, gap in zip(stds, gaps, strict=True)])

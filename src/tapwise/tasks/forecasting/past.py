@@ -56,13 +56,18 @@ class Autoregression:
 
 @dataclass(slots=True)
 class Extent:
-    """The range of the last `count` values, and that of all but their extremes."""
+    """The range of the last `count` values, that of all but their extremes, and their mean step."""
 
     low: float
     high: float
     count: float
     usual_low: float
     usual_high: float
+    step: float
+
+    def deviation(self) -> float:
+        """About the deviation of the difference of two unrelated values."""
+        return (self.usual_high - self.usual_low or self.high - self.low) / 3
 
 
 class Past:
@@ -97,6 +102,11 @@ class Past:
         bounds = (extent.low, extent.high, extent.count)
         _iterate(self._arrays(), model.arrays(), bounds, origins, leads, paths)
         return paths
+
+    def misses(self, model: Autoregression, targets: Array, extent: Extent) -> Array:
+        """The size of the model's error at each of these targets, from the sample before."""
+        guesses = self.paths(model, targets - 1, np.ones(1, np.int64), extent)[:, 0]
+        return np.abs(self.values[targets] - guesses)
 
     def bridge(
         self,

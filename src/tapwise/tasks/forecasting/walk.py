@@ -156,8 +156,7 @@ class _Sheet:
                 guesses[:, :near, member] = past.paths(model, origins, leads[:near], now.extent)
         too_early = earlier < 0  # for a direct member to have said anything
         guesses[too_early, members.DIRECT] = guesses[too_early, members.ITERATED_LINEAR, np.newaxis]
-        now.withdraw_kernels(guesses, past, origins)
-        gaps = now.gaps(past, origins, leads)
+        gaps = now.safeguard(guesses, past, origins, leads)
         for place, k in enumerate(wanted):
             rows = origins - self._firsts[k]
             self._guesses[k][rows[rows >= 0]] = guesses[rows >= 0, place]
@@ -200,7 +199,8 @@ def _extent(values: Array) -> Extent:
     low, usual_low, usual_high, high = np.quantile(values, [0, 0.01, 0.99, 1]).tolist()
     if len(values) < ENOUGH_FOR_SPIKES:
         usual_low = usual_high
-    return Extent(low, high, float(len(values)), usual_low, usual_high)
+    step = float(np.abs(np.diff(values)).sum() / max(len(values) - 1, 1))
+    return Extent(low, high, float(len(values)), usual_low, usual_high, step)
 
 
 def _step_sizes(past: Past) -> Array:
@@ -212,9 +212,8 @@ def _step_sizes(past: Past) -> Array:
 
 def _kernel_share(past: Past, now: Members, targets: Array, before: float) -> float:
     """The kernel model's one-step error power over the linear one's, smoothed over blocks."""
-    one = np.ones(1, np.int64)
     kernel, straight = (
-        np.abs(past.values[targets] - past.paths(model, targets - 1, one, now.extent)[:, 0]).mean()
+        past.misses(model, targets, now.extent).mean()
         for model in (now.iterated_kernel, now.iterated_linear)
     )
     if not straight > 0:
