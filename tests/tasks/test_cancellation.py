@@ -295,3 +295,15 @@ def test_a_switch_under_speech(shared):
 def test_an_unrelated_voice_leaves_speech_alone(shared):
     wanted, x = voices(shared)
     np.testing.assert_array_equal(tw.cancel(wanted, reference=x).clean, wanted)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_a_delayed_narrow_band_is_found_under_sensor_noise(seed):
+    from scipy.signal import butter, lfilter
+
+    rng = np.random.default_rng(seed)
+    x = lfilter(*butter(6, 0.02), rng.standard_normal(20_000))
+    x /= x.std()
+    primary = np.pad(x, (100, 0))[: len(x)] + 0.3 * rng.standard_normal(len(x))
+    result = tw.cancel(primary, reference=x + 0.01 * rng.standard_normal(len(x)))
+    assert result.reduction_db > 10

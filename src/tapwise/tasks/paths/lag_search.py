@@ -1,5 +1,7 @@
 """Where a path lies: the lags at which the whitened reference and target are correlated."""
 
+from functools import cached_property
+
 import numpy as np
 
 from tapwise.core.signals import Array
@@ -14,6 +16,8 @@ _FRAMES = 3
 _BANDS = 256
 # Whitening lifts no band by more than this, or it would raise leakage into a false peak.
 _MOST_LIFT = 1e4
+# Where most bands hold only sensor noise, even that lift buries the few that hold the path.
+_GENTLE_LIFT = 10.0
 # A lag stands out at this many times the median power: one chance in ten million.
 _STANDS_OUT = 15.0
 # Beside a peak, weaker lags than this share may be only the reference's own correlation...
@@ -34,7 +38,8 @@ _FEW_TAPS, _LONG = 3, 16
 class LagSearch:
     """Holds the whitened spectra of a reference, for any number of targets."""
 
-    def __init__(self, rows: Array, is_complex: bool) -> None:
+    def __init__(self, rows: Array, is_complex: bool, lift: float = _MOST_LIFT) -> None:
+        self._rows, self._lift = rows, lift
         count = rows.shape[1]
         self._hop = -(-count // _FRAMES)
         self.reach = min(self._hop, MAX_DELAY)
@@ -50,6 +55,11 @@ class LagSearch:
             for channel, row in enumerate(rows)
             if is_pulsed(row)
         }
+
+    @cached_property
+    def gentle(self) -> "LagSearch":
+        """The same search with little whitening, for signals that fill a narrow band."""
+        return LagSearch(self._rows, self._type is np.complex64, _GENTLE_LIFT)
 
     def strengths(self, target: Array) -> Array:
         """A strength for each channel and each lag from ``−reach`` on. Chance stays under 1."""
@@ -82,7 +92,7 @@ class LagSearch:
         starts = np.arange(0, spectra.shape[1], width)
         widths = np.diff(starts, append=spectra.shape[1])
         bands = np.add.reduceat(power(spectra).sum(axis=0), starts) / widths
-        bands += bands.mean() / _MOST_LIFT + np.float32(1e-30)
+        bands += bands.mean() / self._lift + np.float32(1e-30)
         spectra *= np.repeat(bands**-0.5, widths).astype(np.float32)
         return spectra
 

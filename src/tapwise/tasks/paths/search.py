@@ -41,6 +41,11 @@ def find_path(problem: Regression, search: LagSearch) -> Fit | None:
     shifts, lags = _locate(search.strengths(problem.target), search.reach, most)
     lags = _allowed(problem, lags)
     fit = _first_fit(problem.shifted(shifts), lags or near_zero)
+    if not fit.found:
+        other_shifts, others = _locate(search.gentle.strengths(problem.target), search.reach, most)
+        others = _allowed(problem, others)
+        if others and (other := _first_fit(problem.shifted(other_shifts), others)).found:
+            shifts, lags, fit = other_shifts, others, other
     if lags and (shifts.any() or lags.start >= near_zero.stop or lags.stop <= 0):
         # A signal that repeats is correlated a period away too; the nearer path is the likelier.
         near = _first_fit(problem, near_zero, among=fit.trust > 0)
