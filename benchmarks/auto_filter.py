@@ -210,7 +210,8 @@ def probes(seed, voice):
     yield "speech as noise at −10 dB", db(miss(x, 10**-0.5 * talk / talk.std())[event:])
     talking = np.repeat([0, 1, 0], [event, 10_000, 10_000]) * talk / talk[event:][:10_000].std()
     yield "sudden speech at 0 dB", db(miss(x, v + talking)[event:][:10_000])
-    for name, unrelated in (("AR", x), ("speech", np.roll(talk, 15_000)[::-1])):
+    hum = np.sin(0.04 * np.arange(count))
+    for name, unrelated in (("AR", x), ("speech", np.roll(talk, 15_000)[::-1]), ("tonal", hum)):
         spoilt = miss(unrelated, talk / talk.std(), path=[0.0])
         yield f"speech beside an unrelated {name} reference", db(spoilt)
     nudged = through_paths(x, [h, h + 0.01 * decaying_path(64, rng)])

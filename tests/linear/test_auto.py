@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import soundfile
 from scipy.signal import lfilter
 
 import tapwise as tw
@@ -107,6 +108,46 @@ def test_does_not_roar_when_a_faint_reference_turns_loud():
     for n in range(20_000, 20_020):
         assert live.push(x[n]) == pytest.approx(output[n], abs=1e-6)
         live.learn(d[n])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("before", [0, 3000], ids=["faint from the start", "drop"])
+def test_stays_near_the_target_whenever_the_reference_rises(dtype, before):
+    rng = np.random.default_rng(before)
+    for _ in range(20):
+        faint = 10 ** -rng.uniform(2, 6)
+        gain = np.repeat([1, faint, 1], [before, rng.integers(300, 6000), 300])
+        x = gain * coloured(len(gain), rng, pole=rng.choice([0, 0.9, 0.99]))
+        noise = np.where(gain < 1, 1, 0.03) * coloured(len(x), rng, pole=rng.choice([0.95, 0.995]))
+        d = lfilter(decaying_path(30, rng), 1, x) + noise
+        output = tw.AutoFilter(256).adapt(x.astype(dtype), d.astype(dtype)).output
+        assert np.abs(output).max() < 6 * np.abs(d).max()
+
+
+def test_proven_weights_follow_a_jump_in_level_at_once():
+    x = white(6100, 0) * np.repeat([1, 100], [6000, 100])
+    clean = lfilter(decaying_path(16, 1), 1, x)
+    miss = excess(tw.AutoFilter(64), x, clean, 0.01 * white(len(x), 2))
+    assert np.abs(miss[6000:]).max() < 0.01 * np.abs(clean).max()
+
+
+@pytest.mark.parametrize("pole", [0.9, 0.99])
+def test_an_unrelated_reference_leaves_a_resonant_signal_alone(pole):
+    wanted = lfilter([1], [1, -1.85, 0.9], white(20_000, 0))
+    x, f = coloured(len(wanted), 1, pole=pole), tw.AutoFilter()
+    assert db(f.adapt(x, wanted).output) < db(wanted) - 35
+    assert db(f.apply(x)) < db(wanted) - 35
+
+
+@pytest.mark.parametrize("who", ["female", "male"])
+def test_causal_cancelling_leaves_speech_alone(shared, who):
+    speech = soundfile.read(shared / "data" / f"speech_{who}.wav")[0][:40_000]
+    clean = tw.cancel(speech, reference=coloured(len(speech), 0), causal=True).clean
+    assert db(clean - speech) < db(speech) - 35
+
+
+def test_follows_a_very_slow_drift_nearly_as_well_as_tuned_nlms():
+    assert scenes.drift_gap(5, 64, 1e-4) < 2.5
 
 
 def test_starts_from_short_initial_weights_and_refines_them():

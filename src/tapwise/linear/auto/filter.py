@@ -6,16 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tapwise.core import signals
+from tapwise.core import delay_line, signals
 from tapwise.core.filter import NO_TRACE
 from tapwise.core.settings import whole
 from tapwise.core.signals import Array
-from tapwise.linear.auto import decorrelation, loop
+from tapwise.linear.auto import credit, decorrelation, layout, loop
 from tapwise.linear.auto.state import MAX_TAPS, State, new_state, segment_edges
 from tapwise.linear.base import LinearFilter
 
-# A reference of less energy is silence: dividing by it could overflow.
-_FAINTEST = {"f": 1e-29, "F": 1e-29, "d": 1e-140, "D": 1e-140}
 _NEVER = -1
 
 
@@ -31,8 +29,9 @@ class AutoFilter(LinearFilter[State]):
         output = Σ belief[m, i] · y[m, i]
         belief[m, i] ∝ belief[m, i] · (0.003 + (1 + |d − y[m, i]|² / (3 noise²))⁻²)
 
-    This makes the length test of `FTMCC` at all lengths at once. Time for a sample grows with
-    the length found, and memory is nine weights for each tap of each channel.
+    This makes the length test of `FTMCC` at all lengths at once. The output is held back while
+    it only echoes the recent past of ``d``, so an unrelated reference does no harm. Time for a
+    sample grows with the length found, and memory is eleven numbers for each tap of each channel.
 
     Parameters
     ----------
@@ -83,13 +82,14 @@ class AutoFilter(LinearFilter[State]):
         return new_state(self._edges, channels, dtype)
 
     def _plant(self, state: State, weights: Array) -> None:
-        state.weights[:, [loop.FAST, loop.SLOW], : len(weights)] = weights
+        state.weights[:, [layout.FAST, layout.SLOW], : len(weights)] = weights
         head = weights[: len(state.covariance)]
-        state.weights[:, loop.HEAD, : len(head)] = head
+        state.weights[:, layout.HEAD, : len(head)] = head
         control = state.control[0]
         control["length"] = np.searchsorted(self._edges, len(weights) // self._channels)
         control["belief"] = 0
-        control["belief"][loop.SLOW, control["length"]] = 1
+        control["belief"][layout.SLOW, control["length"]] = 1
+        control["proven"], control["credit"] = True, credit.MOST_CREDIT
 
     def _check_state(self, state: State) -> None:
         control = state.control[0]
@@ -98,7 +98,7 @@ class AutoFilter(LinearFilter[State]):
         if not (
             1 <= slow <= fast <= segments
             and 0 <= control["length"] <= segments
-            and 0 <= control["leader"] < loop.LEARNERS
+            and 0 <= control["leader"] < layout.LEARNERS
             and 0 <= head <= segments
             and self._edges[head] * self._channels == len(state.covariance)
         ):
@@ -110,8 +110,8 @@ class AutoFilter(LinearFilter[State]):
         # A segment counts in every expert that reaches past it.
         shares = control["belief"][:, ::-1].cumsum(axis=1)[:, ::-1][:, 1 : length + 1]
         shares = shares.repeat(np.diff(self._edges[: length + 1]) * self._channels, axis=1)
-        mixed = (shares * state.weights[loop.NOW, :, : shares.shape[1]]).sum(axis=0)
-        return mixed.astype(state.weights.dtype)
+        mixed = (shares * state.weights[layout.NOW, :, : shares.shape[1]]).sum(axis=0)
+        return (control["admitted"] * mixed).astype(state.weights.dtype)
 
     def _predict(self, state: State, line: Array, output: Array) -> None:
         if line is self._line:  # a pushed sample is guarded against a jump in level, as in adapt
@@ -121,7 +121,7 @@ class AutoFilter(LinearFilter[State]):
 
     def _learn(self, state: State, line: Array, d: Array, output: Array, trace: Array) -> None:
         if self._channels == 1:
-            self._run_loop(state, line, line, d, output, trace, _NEVER)
+            loop.run(*state.loop_arguments, line, line, d, output, trace, _NEVER, False)
             return
         rows, done = line.reshape(-1, self._channels), 0
         while done < len(d):
@@ -129,36 +129,25 @@ class AutoFilter(LinearFilter[State]):
             piece = slice(done, min(len(d), done + decorrelation.PERIOD))
             seen = rows[len(d) - piece.stop : len(d) - done + self.max_taps]
             even = seen @ state.decorrelator.astype(line.dtype)
-            done += self._run_loop(
-                state, seen.ravel(), even.ravel(), d[piece], output[piece], trace[piece], refresh_at
-            )
+            block = seen.ravel(), even.ravel(), d[piece], output[piece], trace[piece]
+            done += loop.run(*state.loop_arguments, *block, refresh_at, False)
             if state.control["learned"][0] == refresh_at:
                 recent = rows[len(d) - done :][: self._span]
                 state.decorrelator[:] = decorrelation.decorrelator(recent, state.channel_levels)
 
-    def _run_loop(
-        self,
-        state: State,
-        line: Array,
-        even_line: Array,
-        d: Array,
-        output: Array,
-        trace: Array,
-        pause_at: int,
-    ) -> int:
-        return loop.run(
-            state.control,
-            state.weights,
-            state.covariance,
-            state.decorrelator,
-            self._edges * self._channels,
-            line,
-            even_line,
-            d,
-            output,
-            trace,
-            np.empty(1, loop.workspace(state.covariance.dtype)),
-            np.empty(state.weights.shape[2], line.dtype),
-            _FAINTEST[line.dtype.char],
-            pause_at,
-        )
+    def _push_number(self, x: Any) -> Any:
+        delay_line.shift(self._line, self._span, x)
+        return self._run_newest(np.nan, pushed=False)
+
+    def _learn_number(self, d: Any) -> Any:
+        if self._channels > 1:
+            return super()._learn_number(d)
+        return d - self._run_newest(d, pushed=True)
+
+    def _run_newest(self, d: Any, *, pushed: bool) -> Any:
+        """Run the loop on the newest sample of a single channel, and return its output."""
+        state, line = self._states[0], self._line
+        target, output = state.one_sample
+        target[0] = d
+        loop.run(*state.loop_arguments, line, line, target, output, NO_TRACE, _NEVER, pushed)
+        return output[0]

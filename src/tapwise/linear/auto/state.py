@@ -1,23 +1,28 @@
 """What AutoFilter remembers between samples."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.linear.auto.loop import (
+from tapwise.linear.auto.layout import (
     AGES,
     FAST,
     HEAD,
     HEAD_TAPS,
     HEAD_WEIGHTS,
+    LATTICE_STAGES,
     LEARNERS,
     SLOTS,
     SLOW,
+    workspace,
 )
 
 MAX_TAPS = 2**16  # its segments must fit in SLOTS
+# A reference of less energy is silence: dividing by it could overflow.
+_FAINTEST = {"f": 1e-29, "F": 1e-29, "d": 1e-140, "D": 1e-140}
 
 
 @dataclass
@@ -26,12 +31,37 @@ class State:
 
     weights: Array
     """``(age, learner, weight)``, the last axis laid out like the delay line."""
+    trend: Array
+    """Where the slow learner's weights have been heading."""
     covariance: Array
     """Of the head learner's weights."""
     control: Array
     """One record, with the fields that `new_state` lists."""
     channel_levels: Array
     decorrelator: Array
+
+    @cached_property
+    def loop_arguments(
+        self,
+    ) -> tuple[Array, Array, Array, Array, Array, Array, Array, Array, float]:
+        """The first arguments of `loop.run`, with room to work in. They are never saved."""
+        size, channels = len(self.trend), len(self.decorrelator)
+        return (
+            self.control,
+            self.weights,
+            self.trend,
+            self.covariance,
+            self.decorrelator,
+            segment_edges(size // channels) * channels,
+            np.zeros(1, workspace(self.covariance.dtype)),
+            np.zeros(size, self.trend.dtype),
+            _FAINTEST[self.trend.dtype.char],
+        )
+
+    @cached_property
+    def one_sample(self) -> tuple[Array, Array]:
+        """Room for the target and the output of a single sample."""
+        return np.zeros(1, self.trend.dtype), np.zeros(1, self.trend.dtype)
 
 
 def segment_edges(max_taps: int) -> Array:
@@ -46,7 +76,14 @@ def new_state(edges: Array, channels: int, dtype: np.dtype[Any]) -> State:
     fields = [
         ("belief", "f8", (LEARNERS, SLOTS)),  # in each learner, cut after so many segments
         ("trust", "f8", (LEARNERS,)),  # the belief in each learner, at any length
-        ("slow_standing", "f8"),  # the slow learner's mean trust of late
+        ("proof", "f8"),  # how much of the target the slow learner's old weights cancel
+        ("proven", "?"),
+        ("credit", "f8"),  # the log odds that the mixture holds a true path
+        ("admitted", "f8"),  # the share of it that the output takes
+        ("reflection", number, (LATTICE_STAGES,)),  # these three are the whitening lattice
+        ("stage_power", "f8", (LATTICE_STAGES,)),
+        ("backward", number, (2, LATTICE_STAGES)),
+        ("last_news", number),
         ("variance", "f8", (2, SLOTS)),  # of a fast or slow weight in each segment
         ("profile", "f8", (SLOTS,)),  # how the fast learner shares its step among segments
         ("reach", "i8", (LEARNERS,)),  # how many segments each learner adapts
@@ -70,9 +107,11 @@ def new_state(edges: Array, channels: int, dtype: np.dtype[Any]) -> State:
     control["reach"][0, [FAST, SLOW, HEAD]] = segments, segments, head_segments
     control["belief"][0, :, : segments + 1] = 1 / (LEARNERS * (segments + 1))
     control["profile"][0, :segments] = 1 / edges[1:]
+    control["admitted"] = 1
     head = edges[head_segments] * channels
     return State(
         weights=np.zeros((AGES, LEARNERS, edges[-1] * channels), dtype),
+        trend=np.zeros(edges[-1] * channels, dtype),
         covariance=np.zeros((head, head), number),
         control=control,
         channel_levels=np.zeros(channels),
