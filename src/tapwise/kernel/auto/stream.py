@@ -68,6 +68,7 @@ FAR = 1e50
 """Standardized values stop here, so that their squares stay finite."""
 
 _MODEL_OF = tuple(role.model for role in ROLES) + (LONG,) * len(LOCAL_NOISES)
+_WANDERS = tuple(role.wander > 0 for role in ROLES)
 _FIRST_OF = tuple(_MODEL_OF.index(model) for model in MODELS)
 
 
@@ -224,7 +225,7 @@ def _run(
                     tolerance, _local_tolerance(ring, held, u, gain, distances, nearest)
                 )
             trust = judge(miss, variance, tolerance, doubt_now, counts, levels)
-            # Quick learners are quick to err, so they take no excuse from the neighbours.
+            # What carries a miss over to the next sample takes no excuse from the neighbours.
             wary = trust * min(trust, OUTLIER * variance / max(miss, variance))
             if counts[JUDGED] > YOUTH:
                 error = guess - plain + wary * (target - guess)
@@ -236,7 +237,8 @@ def _run(
             for e in range(len(experts)):
                 if e != STEADY:
                     doubt = advance(experts[e], features[_MODEL_OF[e]], direction)
-                weight = trust if e == STEADY else wary
+                # A quick expert is quick to err.
+                weight = trust if e == STEADY else wary if _WANDERS[e] else trust * trust
                 correct(experts[e], direction, doubt, target - own_guesses[e], weight)
             residuals[counts[STORED] % WINDOW] = belief * (target - as_fitted)
         _store(ring, counts[STORED], u, kept, trust)

@@ -36,6 +36,8 @@ GROWTH = 2
 """Until the ring is full, a kernel is sought whenever the samples grow by one part in this many."""
 SHORT_GAP = 1024
 """The short model is fitted at every review while it leads, and otherwise this often."""
+SHORT_SEARCH = 4
+"""Later on, it tries another width only at one review in so many: so few samples judge poorly."""
 LEAD = 1.05
 """It leads while its loss is below this many times that of the steady expert."""
 LONG_GAP = 512
@@ -79,7 +81,8 @@ def review(state: State, budget: int) -> None:
     if stored >= FIRST_SHORT and (refitting or leads or stored - schedule.short_at >= SHORT_GAP):
         if not schedule.short_at:
             state.losses[:, _EXPERTS_OF[SHORT]] = state.losses[:, [STEADY]]
-        _refit_short(state, min(budget, SHORT_BUDGET), searching=leads)
+        is_due = stored < SHORT_GAP or stored // REVIEW_GAP % SHORT_SEARCH == 0
+        _refit_short(state, min(budget, SHORT_BUDGET), searching=leads and is_due)
         schedule.short_at = stored
     has_had_a_turn = stored > max(schedule.neighbours_at, REST)
     if has_had_a_turn and losses[len(ROLES) :].min() > USELESS * losses[STEADY]:
