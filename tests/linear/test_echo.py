@@ -73,7 +73,8 @@ def test_keeps_the_near_talker(suppress):
 
 def test_suppressor_takes_out_what_distortion_leaves():
     mic = rooms.echo(rooms.overdriven(SPEAKER), PATH, 700) + NOISE
-    assert decibels(cleaned(SPEAKER, mic)[1], cleaned(SPEAKER, mic, suppress=True)[1]) > 8
+    plain, suppressed = (cleaned(SPEAKER, mic, suppress=s)[1][RATE:] for s in (False, True))
+    assert decibels(plain, suppressed) > 8
 
 
 @pytest.mark.parametrize("speaker", [SPEAKER, np.zeros(len(TIME))], ids=["unrelated", "silent"])

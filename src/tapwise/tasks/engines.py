@@ -98,7 +98,7 @@ def _room_or_short(
         if room.found.any():
             is_better = _is_better(short, room, primary, played)
         else:  # an echo may yet come later in a sound recording
-            is_better = short.found.any() or len(bounds) == 1 or not is_sound
+            is_better = bool(short.found.any()) or len(bounds) == 1 or not is_sound
         if is_better:
             return [short] if len(bounds) == 1 else _short_pieces(d, x, nonlinear)
     return cancel_room(d, x, rate, nonlinear=nonlinear, suppress=suppress, known=known)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 MOST_DRIFT = 2e-3
 
-_USUAL_DRIFT = 1e-4
+_USUAL_DRIFT, _SLIGHT_DRIFT = 1e-4, 3e-6
 _DRIFT_WANDER = 2e-9  # variance a second
 _DELAY_WANDER = 3e-11  # seconds² a second
 _MOST_DOUBT = 4e-9  # seconds²
@@ -36,7 +36,7 @@ class Clock:
         self.covariance -= share * variance * covariance
         self.drift_variance -= share * covariance * covariance
         square = self.drift * self.drift
-        self.pace = self.drift * square / (square + self.drift_variance + 1e-12)
+        self.pace = self.drift * square / (square + 4 * self.drift_variance + _SLIGHT_DRIFT**2)
 
     def advance(self, samples: int, rate: float) -> None:
         """Let time pass. Doubt stops growing at a sample or so, beyond which phase misleads."""

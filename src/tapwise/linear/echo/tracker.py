@@ -26,6 +26,7 @@ _HEADROOM = 3e5  # signals may outgrow their units by this much before 32 bits a
 
 # The output's gain, which follows limiters and volume controls.
 _GAIN_RATE, _MOST_GAIN = 0.66, 1.5
+_GAIN_DOUBT = 10.0  # holds it at 1 while the echo is too faint to judge
 # Trust lets the output through. Before there is enough, a block that gains much may pass.
 _SOME_TRUST, _ENOUGH_TRUST, _MOST_TRUST = 1.5, 5.0, 100.0
 _PROMISING = 0.6
@@ -38,6 +39,7 @@ _LOST = 5
 _FITTING, _WORKING = 0.1, 0.2
 _FAILING, _LONG_MEMORY = 0.8, 0.995
 _SNAPSHOT_EVERY = 8
+_AUDIBLE = 0.003  # an echo that fills less of the spectrum would steer the clock at random
 
 # Finding it again.
 _SEARCH_EVERY, _LONGEST_WAIT = 4, 256
@@ -215,7 +217,8 @@ class Tracker:
             self.astray = 0
             self.match = self.match_weight = self.long_left = self.long_heard = 0.0
         elif self.placed:
-            self.clock.correct(lag, lag_weight, layout.rate)
+            if evidence > _AUDIBLE:
+                self.clock.correct(lag, lag_weight, layout.rate)
             if self.blocks >= self.next_snapshot and evidence > 0.1 and abs(misfit) < 0.08:
                 self.trusted[:] = held.weights
                 self.next_snapshot = self.blocks + _SNAPSHOT_EVERY
@@ -223,7 +226,7 @@ class Tracker:
         self.match += _GAIN_RATE * (match - self.match)
         self.match_weight += _GAIN_RATE * (weight - self.match_weight)
         believed = self.found or (left < _PROMISING * heard and self.trust > _SOME_TRUST)
-        gain = self.match / (self.match_weight + 1e-9) if believed else 0.0
+        gain = (self.match + _GAIN_DOUBT) / (self.match_weight + _GAIN_DOUBT) if believed else 0.0
         self.gain = 0.0 if gain < 0 else gain if gain < _MOST_GAIN else _MOST_GAIN
 
     def _keep_score(self, heard: float, left: float) -> None:
