@@ -31,7 +31,7 @@ class _Lanes(types.Type):
 _LANES = _Lanes("Lanes")
 
 
-@extending.register_model(_Lanes)  # type: ignore[untyped-decorator]
+@extending.register_model(_Lanes)
 class _Model(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
