@@ -219,6 +219,10 @@ def probes(seed, voice):
     far = noises.coloured(100_000, rng)
     moved = np.r_[far[:30_000], far[28_000:-2000]]
     yield "2000 taps of delay appear", db(miss(far, np.resize(v, len(far)), heard=moved)[late])
+    returning = x * np.repeat([1, 1e-5, 1], [10_000, 29_000, 1000])
+    d = np.convolve(returning, h)[:count] + noises.coloured(count, rng, pole=0.95)
+    peak = np.abs(tw.AutoFilter().adapt(returning, d).output).max()
+    yield "back from 100 dB down in AR noise, peak over the primary's", db(peak / np.abs(d).max())
 
 
 def drift_gap(seed, taps, pace):
