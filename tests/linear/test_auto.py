@@ -124,6 +124,14 @@ def test_stays_near_the_target_whenever_the_reference_rises(dtype, before):
         assert np.abs(output).max() < 6 * np.abs(d).max()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("frequency", [0, 0.03])
+def test_cancels_a_target_that_its_own_past_predicts_exactly(dtype, frequency):
+    x = np.cos(frequency * np.arange(6000))
+    clean = lfilter(white(30, 0), 1, x)
+    assert db(excess(tw.AutoFilter(512), x.astype(dtype), clean, 0)[-3000:]) < db(clean) - 60
+
+
 def test_proven_weights_follow_a_jump_in_level_at_once():
     x = white(6100, 0) * np.repeat([1, 100], [6000, 100])
     clean = lfilter(decaying_path(16, 1), 1, x)

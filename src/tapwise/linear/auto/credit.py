@@ -25,7 +25,7 @@ from tapwise.linear.auto.layout import (
 
 HEADROOM = 8.0  # in power, over the target's peak
 PROOF_MEMORY = 100.0  # in audited samples
-PROVEN, REFUTED = 0.22, -0.1
+REFUTED, PROVEN, CERTAIN = -0.1, 0.22, 0.5
 LATTICE_MEMORY = 16.0  # short, to follow speech from sound to sound
 LATTICE_SPIKE = 30.0
 # Credit is in natural log odds.
@@ -72,6 +72,8 @@ def weigh_credit(c: Record, target: Any, mixture: Any, careful: bool) -> bool:
     earned = _evidence(news, y, noise) + c.proven
     if not careful:  # else the mixture is of OLD weights, which cannot echo
         earned -= ECHO_PENALTY * _evidence(c.last_news, y, noise)
+    if c.proof > CERTAIN:  # a constant or a pure tone has no news but rounding errors
+        earned = max(earned, 1.0)
     before, c.last_news = c.credit, news
     c.credit = min(max(before + earned, LEAST_CREDIT), MOST_CREDIT)
 

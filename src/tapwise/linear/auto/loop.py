@@ -114,6 +114,8 @@ def run(
                 if c.learned % AGE_PERIOD == 0:
                     upkeep.steer_slow(c, now, weights, trend, bounds)
                     upkeep.age_weights(c, weights, bounds)
+            elif c.learned > WARM_UP:  # the mixture has been exact for a while
+                c.credit, c.admitted = credit.MOST_CREDIT, 1.0
 
         if len(trace):
             trace[n, 0] = bounds[max(c.length, 1)] // channels
