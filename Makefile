@@ -4,10 +4,10 @@ BIN := .venv/bin
 
 .PHONY: demo check
 
-demo: .venv/installed .venv/cache-checked
+demo: .venv/installed
 	$(BIN)/tapwise demo "$(FOLDER)"
 
-check: .venv/installed-dev .venv/cache-checked
+check: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -24,8 +24,3 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/installed
-
-# Numba's disk cache overlooks an edit to a part that lives in another file than its loop.
-.venv/cache-checked: $(shell find src -name '*.py') | $(BIN)/python
-	find src -name '*.nb[ic]' -delete
-	touch $@

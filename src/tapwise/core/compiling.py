@@ -1,11 +1,15 @@
 """Compiler options, in one place.
 
 Numba's disk cache misses when a compiled function is passed in or captured, so loops take
-arrays, numbers and integer codes. It also overlooks edits to a part in another file than its
-loop, which is why the Makefile clears it after any edit.
+arrays, numbers and integer codes.
 """
 
+import hashlib
+import re
+import sys
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,6 +24,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
 }
+_IMPORT = re.compile(r"^from (tapwise[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def compiled(function: Function) -> Function:
@@ -43,7 +48,22 @@ def part(function: Function) -> Function:
 
 
 def _cached(function: Function, **options: bool) -> Function:
+    # The cache checks only the loop's own file, so it would keep an old copy of a part that lives
+    # in another. Its entries are named after the function, so the name gets a mark of them all.
+    function.__qualname__ += _fingerprint(function.__module__)
     try:
         return cast(Function, _njit(function, cache=True, **options, **_OPTIONS))
     except RuntimeError:  # no cache folder is writable
         return cast(Function, _njit(function, **options, **_OPTIONS))
+
+
+@cache
+def _fingerprint(module: str) -> str:
+    """A short digest of a module's source, and of those of ours that it imports at its top."""
+    source = Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
+    digest = hashlib.sha256(source.encode())
+    for package, names in _IMPORT.findall(source):
+        for imported in (package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))):
+            if imported in sys.modules and not hasattr(sys.modules[imported], "__path__"):
+                digest.update(_fingerprint(imported).encode())
+    return f"_{digest.hexdigest()[:8]}"
