@@ -1,7 +1,4 @@
-"""The compiled loop of AutoFilter: its steps, by name and in order. `layout` has the notation.
-
-Numba's cache overlooks edits to a step in another file. After one, save this file too.
-"""
+"""The compiled loop of AutoFilter: its steps, by name and in order. `layout` has the notation."""
 
 import numpy as np
 
