@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tapwise as tw
 from tapwise.files.pcm import Pcm
 from tapwise.jobs.stream import cancel_stream
+from tapwise.synthetic import rooms
 
 SUBTYPES = {"s16le": "PCM_16", "s24le": "PCM_24", "s32le": "PCM_32", "f32le": "FLOAT"}
 
@@ -84,3 +85,21 @@ def test_clipping_is_counted_and_never_wraps():
     pcm = Pcm("s16le", 1)
     data = pcm.encode(np.array([1.5, -1.5, -1.0]))
     assert (np.frombuffer(data, "<i2").tolist(), pcm.clipped) == ([32767, -32768, -32768], 2)
+
+
+def test_a_stream_of_sound_models_distortion():
+    speaker = rooms.talker(5, 16_000, 0)
+    mic = rooms.echo(rooms.overdriven(speaker, 4), rooms.room_path(16_000, 1), 800)
+    data, left = np.column_stack([mic, speaker]).astype("<f4").tobytes(), []
+    for nonlinear in (False, True):
+        sink = io.BytesIO()
+        cancel_stream(
+            io.BytesIO(data), sink, rate=16_000, sample_format="f32le", nonlinear=nonlinear
+        )
+        left.append(np.frombuffer(sink.getvalue(), "<f4")[-32_000::2].std())
+    assert left[1] < left[0] / 2
+
+
+def test_a_slow_stream_refuses_to_model_distortion(sound):
+    with pytest.raises(ValueError, match="--causal --nonlinear"):
+        cancel_stream(io.BytesIO(raw(sound)), io.BytesIO(), rate=4000, nonlinear=True)

@@ -140,3 +140,17 @@ def test_the_example_on_a_simulated_sound_card(tmp_path, monkeypatch):
     soundfile.write(tmp_path / "in.wav", SPEAKER, RATE)
     runpy.run_path(str(Path(__file__).parents[2] / "examples/live_echo.py"), run_name="__main__")
     assert decibels(mic[LAST], soundfile.read(tmp_path / "out.wav")[0][LAST]) > 22
+
+
+@pytest.mark.parametrize("offset", [0.4, -128])
+def test_an_offset_is_kept_and_costs_nothing(offset):
+    mic = rooms.echo(SPEAKER, PATH, 900) + NOISE
+    plain, raised = (cleaned(SPEAKER, mic + level)[1] - level for level in (0, offset))
+    assert decibels(raised[2 * RATE : -RATE], plain[2 * RATE : -RATE]) < 2
+
+
+@pytest.mark.parametrize("gain", [5, 30])
+def test_follows_the_volume_up_within_a_second(gain):
+    mic = rooms.echo(SPEAKER, PATH, 900) * np.where(TIME < 6 * RATE, 1, gain) + NOISE
+    after = slice(7 * RATE, 8 * RATE)
+    assert decibels(mic[after], cleaned(SPEAKER, mic)[1][after]) > 15

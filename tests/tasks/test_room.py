@@ -168,3 +168,42 @@ assert tw.cancel(np.roll(x, 5) + 0.1 * x[::-1], reference=x, rate=16_000).found
 assert not [name for name in sys.modules if ".room" in name or ".echo" in name]
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_reaches_a_weaker_sound_that_comes_first(causal):
+    mic = 0.6 * MIC + rooms.echo(SPEAKER, rooms.room_path(RATE, 5), 1500)
+    result = tw.cancel(mic, reference=SPEAKER, rate=RATE, causal=causal)
+    assert decibels(mic[-2 * RATE :], result.clean[-2 * RATE :]) > 22
+    assert result.delay == pytest.approx(1500, abs=1)
+
+
+@pytest.mark.parametrize("other_delay", [500, 7000])
+def test_loudspeakers_may_differ_in_delay(other_delay):
+    other = rooms.talker(10, RATE, 6)
+    mic = MIC + rooms.echo(other, rooms.room_path(RATE, 5), other_delay)
+    assert tw.cancel(mic, reference=np.c_[SPEAKER, other], rate=RATE).reduction_db > 25
+
+
+@pytest.mark.parametrize("muted", [slice(60_000, 100_000), slice(0, 100_000)])
+def test_a_muted_microphone_spoils_nothing_and_stays_quiet(muted):
+    mic = MIC.copy()
+    mic[muted] *= 1e-3
+    result = tw.cancel(mic, reference=SPEAKER, rate=RATE)
+    assert result.reduction_db > 22
+    inside = slice(muted.start + 1000, muted.stop - 1000)
+    assert decibels(result.clean[inside], mic[inside]) < 6
+
+
+def test_the_model_holds_the_distortion(tmp_path):
+    speaker = 7 * SPEAKER + 1
+    mic = rooms.echo(rooms.overdriven(SPEAKER, 4), PATH, 800) + NOISE
+    tw.cancel(mic, reference=speaker, rate=RATE, nonlinear=True).model.save(tmp_path / "m.npz")
+    assert np.std(mic - tw.load(tmp_path / "m.npz").apply(speaker)) < 0.1 * np.std(mic)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_click_does_not_pass_for_clipping(causal):
+    click = 100.0 * (TIME == RATE)
+    clean = tw.cancel(MIC + click, reference=SPEAKER, rate=RATE, causal=causal).clean
+    assert decibels(MIC[-2 * RATE :], clean[-2 * RATE :]) > 22

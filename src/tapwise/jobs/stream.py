@@ -13,9 +13,11 @@ from tapwise.files.recording import MAX_COLUMNS, Array, Recording, Signals
 from tapwise.files.selection import Wanted, pick
 from tapwise.jobs.hints import pairing_hints
 from tapwise.jobs.run import FileRun
+from tapwise.linear.echo import EchoCanceller
 from tapwise.report.summary import Summary
 from tapwise.tasks.cancellation import cancel
 from tapwise.tasks.estimate import decibels
+from tapwise.tasks.room.live import CurvedCanceller
 
 _PIPE = Path("standard input")
 _PROBE_SAMPLES = 16
@@ -55,10 +57,11 @@ def cancel_stream(
             others = pick(layout, besides=pick(layout, column).columns if column else ())
             reference_column = others.names[-1]
         d, x = run.read_pair(_PIPE, column, None, reference_column, rate)
-        model = _live_filter(d, x, rate, nonlinear, suppress)
+        model = _live_filter(d, x, rate, suppress)
+        canceller = _with_curve(model) if nonlinear else model
 
         powers = _Powers(len(d.columns))
-        for block, clean in _cleaned(pcm.blocks(source), model, d, x):
+        for block, clean in _cleaned(pcm.blocks(source), canceller, d, x):
             powers.add(block[:, d.columns], clean)
             block[:, d.columns] = clean
             clipped_before = pcm.clipped
@@ -81,11 +84,19 @@ def cancel_stream(
     return run.summary
 
 
-def _live_filter(d: Signals, x: Signals, rate: float, nonlinear: bool, suppress: bool) -> Any:
+def _live_filter(d: Signals, x: Signals, rate: float, suppress: bool) -> Any:
     """The filter that ``cancel(causal=True)`` picks for such signals. It has heard only silence."""
     primary, reference = (np.zeros((_PROBE_SAMPLES, *s.shape[1:]), np.float32) for s in (d, x))
-    modes = {"nonlinear": nonlinear, "suppress": suppress}
-    return cancel(primary, reference=reference, rate=rate, causal=True, **modes).model
+    return cancel(primary, reference=reference, rate=rate, causal=True, suppress=suppress).model
+
+
+def _with_curve(model: Any) -> CurvedCanceller:
+    if not isinstance(model, EchoCanceller):
+        raise ValueError(
+            "in a stream, --nonlinear is for sound, at a --rate of 8000 or more; "
+            "for other signals give a file, with --causal --nonlinear"
+        )
+    return CurvedCanceller(model)
 
 
 def _cleaned(

@@ -115,7 +115,7 @@ def _may_be_short(room: Estimate, primaries: Array, x: Array, is_sound: bool) ->
         return True
     if is_sound and np.ptp(room.delays, axis=0).max() > 1:
         return False
-    model, left = room.model, primaries - room.interference
+    model, left = getattr(room.model, "linear", room.model), primaries - room.interference
     energies = np.sum(model.weights.reshape(len(model.weights), -1) ** 2, axis=1)
 
     def beyond(span: int) -> Array:

@@ -144,11 +144,12 @@ class EchoCanceller(LinearFilter[_Microphone]):
 
     def _adapt(self, x: Array, d: Array, trace: Array) -> Run:
         """A frame from one loudspeaker and one microphone bypasses the delay line, for speed."""
-        if x.ndim + d.ndim == 2 and len(x) == len(d) and not self._pushed:
-            output, error = np.empty(len(d), self._dtype), np.empty(len(d), self._dtype)
+        size, dtype = len(d), self._dtype
+        if x.ndim + d.ndim == 2 and len(x) == size and not self._pushed:
+            output, error = np.empty(size, dtype), np.empty(size, dtype)
             if loops.queue_targets(x, d, self._late_targets, error):
                 self._take(self._states[0], x, d, output, error)
-                self._samples += len(d)
+                self._samples += size
                 return Run(output, error, {})
         return super()._adapt(x, d, trace)
 
@@ -159,8 +160,8 @@ class EchoCanceller(LinearFilter[_Microphone]):
         self._take(state, x.flatten(), d, output, output[:0])
 
     def _take(self, state: _Microphone, x: Array, d: Array, output: Array, error: Array) -> None:
-        tracker, done = state.tracker, 0
-        while done < len(d):
+        tracker, done, size = state.tracker, 0, len(d)
+        while done < size:
             count = loops.exchange(
                 x,
                 d,

@@ -21,7 +21,7 @@ _WIDTH = 2 * LOOKAHEAD
 _BLUR = 0.01  # samples by which the reference may drift while one phase is used
 GATE = 16  # so many equal samples in a row are no sound
 _EXACT = np.float32(0.05)  # a bin whose error is below this share of its echo counts in full
-_NEAR_RAIL = 0.995
+_NEAR_RAIL = _NEAR_REST = 0.01  # of the way between the microphone's offset and a rail
 _TINY = np.float32(1e-30)
 
 
@@ -148,26 +148,40 @@ def read_reference(
     return float(energy)
 
 
+@part
+def _near_rails(low: float, high: float, offset: float) -> tuple[float, float]:
+    """The levels that count as each rail. A click on one side must not widen the other's."""
+    centre = min(max(offset, low), high)
+    return high - _NEAR_RAIL * (high - centre), low + _NEAR_RAIL * (centre - low)
+
+
 @compiled_in_place
 def read_target(
-    heard: Array, start: int, low: float, high: float, emphasis: float, unit: float, target: Array
+    heard: Array,
+    start: int,
+    low: float,
+    high: float,
+    offset: float,
+    emphasis: float,
+    unit: float,
+    target: Array,
 ) -> tuple[float, float]:
-    """Emphasize the microphone from `start` on, with NaN where it is clipped or gated.
+    """Emphasize the microphone less `offset` from `start` on, with NaN where clipped or gated.
 
     `low` and `high` are its extremes so far; return them brought up to date.
     """
     count, scale = len(target), 1 / unit
     now, before, after = heard[start:], heard[start - 1 :], heard[start + 1 :]
-    top, bottom, doubtful = _NEAR_RAIL * high, _NEAR_RAIL * low, 0
-    still = 0
+    top, bottom = _near_rails(low, high, offset)
+    doubtful, still, level = 0, 0, (1 - emphasis) * offset
     for i in range(count):
-        target[i] = (now[i] - emphasis * before[i]) * scale
+        target[i] = (now[i] - emphasis * before[i] - level) * scale
         doubtful += (now[i] >= top) | (now[i] <= bottom)
         still += now[i] == before[i]
     if doubtful:
         for i in range(count):
             high, low = now[i] if now[i] > high else high, now[i] if now[i] < low else low
-        top, bottom = high - (1 - _NEAR_RAIL) * (high - low), low + (1 - _NEAR_RAIL) * (high - low)
+        top, bottom = _near_rails(low, high, offset)
         for i in range(count):
             # A lone extreme is a peak; two in a row are a flat top.
             if min(now[i], max(before[i], after[i])) >= top or (
@@ -233,6 +247,7 @@ def finish(
     start: int,
     low: float,
     high: float,
+    offset: float,
     ready: Array,
 ) -> float:
     """Undo the emphasis, fade to `gain`, and keep the echo to what the microphone could record.
@@ -242,11 +257,13 @@ def finish(
     count = len(echo)
     before = undo_emphasis(echo, before if abs(before) > _TINY else 0.0, emphasis, ready)
     now, earlier, later = heard[start:], heard[start - 2 :], heard[start + 2 :]
-    fade = 8 / count
+    least, most = min(low - offset, 0.0), max(high - offset, 0.0)
+    fade, near = 8 / count, _NEAR_REST * min(-least, most)
     for i in range(count):
         value = ready[i] * (old_gain + (gain - old_gain) * min(1.0, (i + 1) * fade))
-        limited = min(max(value, min(low, 0.0)), max(high, 0.0))
-        gated = (now[i] == 0) & (earlier[i] == 0) & (later[i] == 0)
+        limited = min(max(value, least), most)
+        gated = (now[i] == earlier[i]) & (now[i] == later[i])
+        gated &= (now[i] == 0) | (abs(now[i] - offset) < near)
         ready[i] = 0 if gated else limited if now[i] == now[i] else value
     return before
 

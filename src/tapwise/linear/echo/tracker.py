@@ -8,11 +8,19 @@ import numpy as np
 
 from tapwise.core.signals import Array
 from tapwise.linear.echo import loops
+from tapwise.linear.echo.arrivals import arrivals, through
 from tapwise.linear.echo.clock import MOST_DRIFT, Clock
 from tapwise.linear.echo.finder import Finder, correlate, note_reference
 from tapwise.linear.echo.jumps import best_lag
 from tapwise.linear.echo.layout import LOOKAHEAD, Layout
-from tapwise.linear.frequency.partitions import EVIDENCE, MISFIT, Partitions, transform
+from tapwise.linear.frequency.partitions import (
+    ERROR_REAL,
+    EVIDENCE,
+    MISFIT,
+    VARIANCE,
+    Partitions,
+    transform,
+)
 
 _LEARNING, _TRACKING = (1e-5, 4.8, 0.4, 0.02), (1e-5, 4.8, 0.4, 0.1)
 """The room filter's wander, pursuit, floor and idle level, while new and once settled.
@@ -21,12 +29,15 @@ See ``kalman_block``.
 """
 
 _SPARE = 96  # blocks that the buffers take in before their contents are moved back
+_OFFSET_RATE = 0.03
 _FAINT = 1e-100  # the unit of a signal that has been silent so far
 _HEADROOM = 3e5  # signals may outgrow their units by this much before 32 bits are at risk
 
+_GAIN_DOUBT = 10.0  # holds it at 1 while the echo is too faint to judge
 # The output's gain, which follows limiters and volume controls.
 _GAIN_RATE, _MOST_GAIN = 0.66, 1.5
-_GAIN_DOUBT = 10.0  # holds it at 1 while the echo is too faint to judge
+# An echo that is louder still, by so many standard deviations for so many blocks, was turned up.
+_SURELY, _TURNED_UP, _MOST_TURN = 6.0, 3, 30.0
 # Trust lets the output through. Before there is enough, a block that gains much may pass.
 _SOME_TRUST, _ENOUGH_TRUST, _MOST_TRUST = 1.5, 5.0, 100.0
 _PROMISING = 0.6
@@ -46,6 +57,12 @@ _SEARCH_EVERY, _LONGEST_WAIT = 4, 256
 _REPLAY = 32  # a new filter learns from so many past blocks before it takes over
 _JUDGED = 12  # and must beat the old one on these
 _BETTER, _JUMP_BETTER = 0.93, 0.6
+
+# Reaching a nearer loudspeaker, or a direct sound that is weaker than a reflection.
+_FIRST_LOOK, _LONGEST_LOOK = 48, 512
+_LOOKED_AT = 16
+_UNEXPLAINED = 0.03
+_MARKED = 0.1  # the new partitions' doubt, as a share of the path's power
 
 
 @dataclass(slots=True)
@@ -107,6 +124,8 @@ class Tracker:
     """Where the strongest part of the path lies in the filter."""
     low: float = 0.0
     high: float = 0.0
+    offset: float = 0.0
+    """The level about which the microphone swings, apart from its echo."""
     gain: float = 0.0
     match: float = 0.0
     match_weight: float = 0.0
@@ -115,21 +134,26 @@ class Tracker:
     long_left: float = 0.0
     long_heard: float = 0.0
     """With `long_left`: the same energies over the last few seconds."""
+    louder: int = 0
+    """For how many blocks the echo has been louder than predicted."""
     astray: int = 0
     lost_at: int = 0
     """The block at which the path stopped fitting; 0 while it fits."""
     next_search: int = 0
     wait: int = _SEARCH_EVERY
     next_snapshot: int = 0
+    next_look: int = 0
+    """The block at which to look for sound that arrives before the filter's first tap."""
+    look_wait: int = _FIRST_LOOK
 
     @classmethod
     def empty(cls, layout: Layout, channels: int, longest_delay: int) -> Self:
-        """A tracker that has heard only silence."""
+        """A tracker that has heard nothing."""
         past = longest_delay // layout.block + layout.partitions + _REPLAY + 4
         path, size = Path.empty(layout, channels), (past + _SPARE) * layout.block
         return cls(
             played=np.zeros((channels, size)),
-            heard=np.zeros(size),
+            heard=np.full(size, np.nan),
             filled=past * layout.block,
             ready=np.zeros(layout.block),
             path=path,
@@ -164,7 +188,7 @@ class Tracker:
         path.emphasized = loops.finish(
             path.echo, path.emphasized, layout.emphasis, old_gain * path.heard_unit,
             self.gain * path.heard_unit, self.heard, self.filled - LOOKAHEAD - layout.block,
-            self.low, self.high, self.ready,
+            self.low, self.high, self.offset, self.ready,
         )  # fmt: skip
         clock.advance(layout.block, layout.rate)
         if not 0 <= clock.shift <= longest_delay:
@@ -192,8 +216,9 @@ class Tracker:
         energy = self._read(layout, path, age, shift)
         start = self.filled - LOOKAHEAD - (age + 1) * layout.block
         self.low, self.high = loops.read_target(
-            self.heard, start, self.low, self.high, layout.emphasis, path.heard_unit, path.target
-        )
+            self.heard, start, self.low, self.high, self.offset, layout.emphasis, path.heard_unit,
+            path.target,
+        )  # fmt: skip
         if not energy < _HEADROOM**2 or self.high - self.low > _HEADROOM * path.heard_unit:
             return -1.0
         tracking = _LEARNING if age or self.lost_at or self.trust < _MOST_TRUST / 2 else _TRACKING
@@ -208,6 +233,9 @@ class Tracker:
         heard, left, match, weight, lag, lag_weight = loops.measure(held.bins)
         self.errors[self.blocks % _REPLAY] = left * self.path.heard_unit**2
         self._keep_score(heard, left)
+        # The error's sum, which the emphasis has shrunk, shows what is left of the offset.
+        total = held.bins.item(ERROR_REAL, 0) * self.path.heard_unit
+        self.offset += _OFFSET_RATE * total / (layout.block * (1 - layout.emphasis))
         evidence = held.totals.item(EVIDENCE)
         misfit = held.totals.item(MISFIT) / (evidence + 0.01)
         self.astray = self.astray + 1 if misfit < _ASTRAY and left > _FITTING * heard else 0
@@ -222,12 +250,26 @@ class Tracker:
             if self.blocks >= self.next_snapshot and evidence > 0.1 and abs(misfit) < 0.08:
                 self.trusted[:] = held.weights
                 self.next_snapshot = self.blocks + _SNAPSHOT_EVERY
+            if self.blocks >= self.next_look and evidence > 0.1 and left > _UNEXPLAINED * heard:
+                self._look_earlier(layout)
+
+        is_louder = match > _MOST_GAIN * weight and (match - weight) ** 2 > _SURELY**2 * weight > 0
+        self.louder = self.louder + 1 if is_louder else 0
+        if self.louder == _TURNED_UP and self.placed:
+            self._turn_up(min(match / weight, _MOST_TURN))
 
         self.match += _GAIN_RATE * (match - self.match)
         self.match_weight += _GAIN_RATE * (weight - self.match_weight)
         believed = self.found or (left < _PROMISING * heard and self.trust > _SOME_TRUST)
         gain = (self.match + _GAIN_DOUBT) / (self.match_weight + _GAIN_DOUBT) if believed else 0.0
         self.gain = 0.0 if gain < 0 else gain if gain < _MOST_GAIN else _MOST_GAIN
+
+    def _turn_up(self, gain: float) -> None:
+        """Scale the path. Learning a louder one would be slow, since it looks like near talk."""
+        held = self.path.partitions
+        held.weights[:, :, :VARIANCE] *= gain
+        held.weights[:, :, VARIANCE] *= gain**2
+        held.totals[MISFIT] = self.louder = 0
 
     def _keep_score(self, heard: float, left: float) -> None:
         """Follow how much of the microphone's energy the filter leaves."""
@@ -300,10 +342,48 @@ class Tracker:
             self.trust += max(0.0, -_JUDGED * math.log(ratio))
             self.found = self.found or self.trust > _ENOUGH_TRUST
             self.clock.shift, self.errors[recent], self.trusted[:] = shift, errors, 0
-            self.lost_at = 0
+            self.lost_at, self.look_wait = 0, _FIRST_LOOK
+            self.next_look = self.blocks + _FIRST_LOOK
         self.finder.products[:] = 0
         self.wait, self.next_search = _SEARCH_EVERY, self.blocks + _JUDGED
         return True
+
+    def _look_earlier(self, layout: Layout) -> None:
+        """Start the filter earlier if its error holds sound from before its first tap."""
+        self.look_wait = min(4 * self.look_wait, _LONGEST_LOOK)
+        self.next_look = self.blocks + self.look_wait
+        path, block, whole = self.path, layout.block, math.floor(self.clock.shift)
+        # The strongest arrival must stay in the first half of the filter.
+        reach = min(whole, layout.taps // 2 - round(self.lead)) // block * block
+        if reach <= 0 or self.astray or self.long_left < _UNEXPLAINED * self.long_heard:
+            return
+        stop, count = self.filled - LOOKAHEAD, _LOOKED_AT * block
+        response = loops.delayed(self._telling(path.partitions.weights), self.clock.shift - whole)
+        played = self.played[:, stop - whole - count - len(response) - 1 : stop - whole + reach]
+        heard = self.heard[stop - count - 1 : stop]
+        played = np.diff(played / path.played_unit).astype(np.float32)
+        error = np.diff(heard / path.heard_unit).astype(np.float32)
+        error -= through(played[:, :-reach], response)
+        lags = arrivals(error, played[:, len(response) :], 0, reach)
+        if not len(lags):
+            return
+        earlier = min(reach // block, (reach - int(lags[0]) + layout.lead) // block + 1)
+        weights = path.partitions.weights
+        power = np.sum(weights[:, :, :VARIANCE] ** 2, axis=(0, 1, 2))
+        weights[earlier:] = weights[:-earlier].copy()
+        weights[:earlier] = 0
+        weights[:earlier, :, VARIANCE] = _MARKED / earlier * (power + power.mean())
+        self.trusted[:] = weights
+        self.clock.shift -= earlier * block
+        self.lead += earlier * block
+        for age in range(layout.partitions, -1, -1):
+            self._read(layout, path, age, self.clock.shift)
+        self.look_wait, self.next_look = _FIRST_LOOK, self.blocks + _FIRST_LOOK
+
+    def _telling(self, weights: Array) -> Array:
+        """The start of a response, up to a little past its strongest part."""
+        count = _TELLING + int(self.lead) // len(self.ready)
+        return replace(self.path.partitions, weights=weights[:count]).response()
 
     def _learned_afresh(
         self, layout: Layout, shift: float, blocks: int
@@ -313,8 +393,10 @@ class Tracker:
         played, heard = self.played[:, : self.filled], self.heard[: self.filled]
         path.played_unit = max(float(played.max()), -float(played.min()), _FAINT)
         recent = heard[-(_REPLAY + 2) * layout.block :]
-        self.low = float(np.fmin.reduce(recent, initial=0.0))
-        self.high = float(np.fmax.reduce(recent, initial=0.0))
+        if len(recent := recent[~np.isnan(recent)]):
+            self.low, self.high = float(recent.min()), float(recent.max())
+            if not self.found and not self.low <= self.offset <= self.high:
+                self.offset = float(recent.mean())
         path.heard_unit = max(self.high - self.low, _FAINT)
         energies = np.zeros((_JUDGED, 2))
         for age in range(blocks + layout.partitions, blocks - 1, -1):
@@ -336,7 +418,7 @@ class Tracker:
         if least >= most:
             return False
         whole = math.floor(shift)
-        response = replace(path.partitions, weights=self.trusted[:_TELLING]).response()
+        response = self._telling(self.trusted)
         played = self.played[:, stop - count - whole - most - len(response) : stop - whole - least]
         heard = self.heard[stop - count - 1 : stop] / path.heard_unit
         lag, error = best_lag(played / path.played_unit, response, heard, layout.emphasis)

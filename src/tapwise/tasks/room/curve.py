@@ -1,11 +1,14 @@
 """A loudspeaker's distortion, as a broken line applied to the reference before the room."""
 
 import numpy as np
-import scipy.fft
 
 from tapwise.core.signals import Array
+from tapwise.linear.echo.arrivals import through
 
-_KNOTS = (-0.6, -0.35, -0.18, -0.07, 0.0, 0.07, 0.18, 0.35, 0.6)  # shares of the peak
+KNOTS = (-0.6, -0.35, -0.18, -0.07, 0.0, 0.07, 0.18, 0.35, 0.6)  # shares of the peak
+STRAIGHT = np.eye(len(KNOTS) + 1)[0]
+"""The sizes of the `terms` when there is no distortion."""
+
 _MEMORY = 0.9
 _STIFFNESS = 30.0  # samples' worth of belief that there is no bend
 _OUTGROWN = 1.3
@@ -13,15 +16,8 @@ _OUTGROWN = 1.3
 
 def terms(x: Array, peak: float) -> Array:
     """`x`, then its parts beyond each knot, on a new first axis."""
-    bends = [(np.maximum if knot >= 0 else np.minimum)(x - knot * peak, 0) for knot in _KNOTS]
+    bends = [(np.maximum if knot > 0 else np.minimum)(x - knot * peak, 0) for knot in KNOTS]
     return np.array([x, *bends])
-
-
-def through(x: Array, response: Array) -> Array:
-    """Pass ``(..., channels, n)`` through ``(taps, channels)``; the first `taps` are left out."""
-    size = scipy.fft.next_fast_len(x.shape[-1], real=True)
-    spectrum = np.sum(scipy.fft.rfft(x, size) * scipy.fft.rfft(response.T, size), axis=-2)
-    return scipy.fft.irfft(spectrum, size)[..., len(response) : x.shape[-1]]
 
 
 class LiveCurve:
@@ -29,7 +25,7 @@ class LiveCurve:
 
     def __init__(self) -> None:
         self._peak = 0.0
-        self._sizes = np.eye(len(_KNOTS) + 1)[0]
+        self._sizes = STRAIGHT.copy()
         self._products = np.zeros((len(self._sizes), len(self._sizes) + 1))
 
     def __call__(self, x: Array) -> Array:
@@ -39,7 +35,7 @@ class LiveCurve:
         """`x`, ``(channels, n)``, starts ``len(response)`` samples before `d`."""
         if (peak := float(abs(x).max())) > _OUTGROWN * self._peak:
             self._peak, self._products[:] = peak, 0
-            self._sizes[:] = np.eye(len(self._sizes))[0]
+            self._sizes[:] = STRAIGHT
         shapes = terms(x.astype(float), self._peak)
         rows = np.diff(np.vstack([through(shapes, response), d]))
         rows = rows[:, ~np.isnan(rows[-1])]
@@ -47,7 +43,7 @@ class LiveCurve:
         if not error > 0:
             return
         self._products = _MEMORY * self._products + rows[:-1] @ rows.T * (rows.shape[1] / error)
-        ridge = np.diag([1e-9, *[_STIFFNESS] * len(_KNOTS)])
+        ridge = np.diag([1e-9, *[_STIFFNESS] * len(KNOTS)])
         sizes = np.linalg.solve(self._products[:, :-1] + ridge, self._products[:, -1])
         # The path keeps the overall gain: the new curve's echo is as strong as the old one's.
         old, new = (each @ self._products[:, :-1] @ self._sizes for each in (self._sizes, sizes))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tapwise.core.filter import Run
 from tapwise.core.signals import Array
 from tapwise.linear.echo import EchoCanceller
 from tapwise.tasks.estimate import Estimate, Sliceable
@@ -11,7 +12,42 @@ from tapwise.tasks.lags import reached
 from tapwise.tasks.room import GAP_SECONDS
 from tapwise.tasks.room.curve import LiveCurve
 
-_PART_SECONDS = 0.5  # how often the delay is read
+_PART_SECONDS = 0.5  # how often the delay is read and the curve relearned
+
+
+class CurvedCanceller:
+    """An `EchoCanceller` behind a curve for the loudspeaker's distortion, which it learns."""
+
+    def __init__(self, linear: EchoCanceller) -> None:
+        self.linear, self.latency, self._curve = linear, linear.latency, LiveCurve()
+        self._part = round(_PART_SECONDS * linear.rate)
+        self._kept = round((linear.max_delay + 2 * linear.tail) * linear.rate) + self._part
+        self._played: list[Array] = []
+        self._heard: list[Array] = []
+        self._waiting = self._part
+
+    def adapt(self, x: Array, d: Array) -> Run:
+        """Like ``EchoCanceller.adapt``."""
+        cuts, runs = range(self._waiting, len(d), self._part), []
+        for played, heard in zip(np.split(x, cuts), np.split(d, cuts), strict=True):
+            runs.append(self.linear.adapt(self._curve(played), heard))
+            self._played.append(played.copy())
+            self._heard.append(heard.copy())
+            self._waiting -= len(heard)
+            if not self._waiting:
+                self._relearn()
+        outputs, errors = [run.output for run in runs], [run.error for run in runs]
+        return Run(np.concatenate(outputs), np.concatenate(errors), {})
+
+    def _relearn(self) -> None:
+        played, heard = np.concatenate(self._played)[-self._kept :], np.concatenate(self._heard)
+        self._played, self._heard, self._waiting = [played], [], self._part
+        # The loudspeaker is the same for every microphone, so the first that hears it teaches it.
+        for column in np.flatnonzero(self.linear.found)[:1]:
+            response = self.linear.weights.reshape(-1, played[0].size, heard[0].size)[:, :, column]
+            past = _padded(played, len(played) - len(heard) - len(response), len(played), 0)
+            target = heard.reshape(len(heard), -1)[:, column]
+            self._curve.learn(past.reshape(len(past), -1).T, target, response)
 
 
 def cancel_live(
@@ -19,7 +55,7 @@ def cancel_live(
 ) -> Iterator[Estimate]:
     """Estimates for consecutive parts of `d`, with the canceller's latency taken out."""
     model = EchoCanceller(rate, suppress=suppress)
-    curve = LiveCurve() if nonlinear else None
+    canceller = CurvedCanceller(model) if nonlinear else model
     size, late = round(_PART_SECONDS * rate), model.latency
     delays = np.zeros(d.shape[1:] or 1, np.int32)
     for start in range(0, len(d) + late, size):
@@ -27,14 +63,7 @@ def cancel_live(
         played, heard = np.nan_to_num(_padded(x, start, stop, 0)), _padded(d, start, stop, np.nan)
         spoiled = np.column_stack([_spoiled(x, start - late, stop, lag, rate) for lag in delays])
         heard[spoiled[late:].reshape(heard.shape)] = np.nan
-        output = model.adapt(curve(played) if curve else played, heard).output
-        if curve and np.all(model.found):
-            # The loudspeaker is the same for every microphone, so the first one teaches it.
-            response = model.weights.reshape(-1, played[0].size, len(delays))[:, :, 0]
-            past = np.nan_to_num(_padded(x, start - len(response), stop, 0))
-            curve.learn(
-                past.reshape(len(past), -1).T, heard.reshape(len(heard), -1)[:, 0], response
-            )
+        output = canceller.adapt(played, heard).output
 
         interference = output.reshape(len(output), -1).astype(d.dtype)
         interference[spoiled[: len(output)]] = np.nan

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.fft
 
 from tapwise.core.signals import Array
+from tapwise.linear.echo.arrivals import through
 from tapwise.linear.echo.layout import Layout
 from tapwise.linear.frequency.partitions import (
     IMAG,
@@ -15,11 +16,11 @@ from tapwise.linear.frequency.partitions import (
     VARIANCE,
     Partitions,
 )
-from tapwise.tasks.room.curve import through
 from tapwise.tasks.room.spectra import TINY, power
 
 # The filter's wander, pursuit, floor and idle level: see ``kalman_block``.
 _TRACKING = (3e-5, 4.8, 0.3, 0.0)
+_ARRIVAL_DOUBT = 0.1  # of a new filter's doubt about its first partition
 
 
 class Passes:
@@ -65,6 +66,18 @@ class Passes:
         ending = weights[-2:, :, REAL] ** 2 + weights[-2:, :, IMAG] ** 2
         longer.filter.weights[len(weights) :, :, VARIANCE] = ending.mean(axis=0) / 4
         return longer
+
+    def widened(self, layout: Layout, x: Array, earlier: int) -> "Passes":
+        """A filter with `earlier` partitions before this one's, and perhaps some after.
+
+        Sound may arrive at any of them, so all are in doubt again.
+        """
+        wider, weights = Passes(layout, x, self.target), self.filter.weights
+        doubt = _ARRIVAL_DOUBT * wider.filter.weights[0, :, VARIANCE]
+        wider.filter.weights[:, :, VARIANCE] = 0
+        wider.filter.weights[earlier : earlier + len(weights)] = weights
+        wider.filter.weights[:, :, VARIANCE] += doubt
+        return wider
 
     def through(self, response: Array) -> Array:
         """The echo of a fixed `response`, ``(taps, channels)``."""

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from tapwise.core.signals import Array
 from tapwise.linear.echo import loops
+from tapwise.linear.echo.arrivals import arrivals, through
 from tapwise.linear.echo.layout import Layout
 from tapwise.tasks.room.alignment import lateness
-from tapwise.tasks.room.curve import terms, through
+from tapwise.tasks.room.curve import STRAIGHT, terms
 from tapwise.tasks.room.mixing import mixed
 from tapwise.tasks.room.passes import Passes
 from tapwise.tasks.room.spectra import TINY
@@ -23,7 +25,12 @@ _ALIGNMENTS = 3
 _WORTH_MOVING = 2e-7  # seconds
 _WORTH_KEEPING = 0.005  # in log energy
 _WORTH_REPEATING = 0.1
+_WORTH_ADDING = 0.05
 _CURVE_ROUNDS = 4
+_ARRIVAL_SECONDS = 0.5  # how far from the strongest arrival others are looked for
+_MUTED = 4.0  # a fall in log energy, of 17 dB
+_LEVEL_BLOCKS = 7
+_LEAST_MUTED = 0.03  # of a stretch
 
 
 @dataclass(eq=False)
@@ -35,6 +42,8 @@ class Echo:
     """At each sample, the delay of the response's first tap."""
     response: Array
     """``(taps, channels)``"""
+    curve: Array
+    """The sizes of the `terms` that pass through it, for a peak of 1."""
 
 
 def learn_echo(
@@ -59,10 +68,9 @@ def learn_echo(
             loops.interpolate(row, places, loops.SINCS, read)
         return _emphasized(values, layout)
 
-    passes = Passes(layout, reference(x, shifts), target)
-    passes.run(1)
+    passes = _first_pass(layout, reference(x, shifts), target)
     for _ in range(_ALIGNMENTS):
-        late = lateness(target, passes.through(passes.filter.response()), rate)
+        late = lateness(passes.target, passes.through(passes.filter.response()), rate)
         if np.std(late) < _WORTH_MOVING * rate:
             break
         passes, gain = _better(passes, reference(x, shifts + late))
@@ -70,16 +78,31 @@ def learn_echo(
         if gain < _WORTH_REPEATING:
             break
 
-    played = x
+    earlier, later = _missing_partitions(passes)
+    if earlier or later:
+        narrow, tail = layout, (layout.partitions + earlier + later) * layout.block / rate
+        layout, moved = Layout.fitting(rate, layout.block, tail), shifts - earlier * layout.block
+        wider = passes.widened(layout, reference(x, moved), earlier)
+        wider.to_and_fro()
+        if _tried(passes) - _tried(wider) > _WORTH_ADDING:
+            passes, shifts = wider, moved
+        else:
+            layout = narrow
+
+    played, curve = x, STRAIGHT
     for _ in range(_CURVE_ROUNDS * nonlinear):
-        curved = _distorted(passes, x, played, partial(reference, delays=shifts))
+        shapes = terms(x, 1.0)
+        bent = curve + _bends(passes, shapes, partial(reference, delays=shifts))
+        curved = np.tensordot(bent.astype(x.dtype), shapes, 1)
         passes, gain = _better(passes, reference(curved, shifts))
-        played = curved if gain else played
+        played, curve = (curved, bent) if gain else (played, curve)
         if gain < _WORTH_REPEATING:
             break
 
     echoes = passes.to_and_fro()
     for tail in _TAILS[1:]:
+        if tail * rate < layout.taps + layout.block:
+            continue
         if not _is_cut_short(passes):
             break
         layout = Layout.fitting(rate, _BLOCK_SECONDS * rate, tail)
@@ -89,7 +112,7 @@ def learn_echo(
 
     estimate = mixed(heard, echoes, layout.block)
     loops.undo_emphasis(estimate, 0.0, layout.emphasis, estimate)
-    return Echo(estimate[: len(d)], shifts[: len(d)], passes.filter.response())
+    return Echo(estimate[: len(d)], shifts[: len(d)], passes.filter.response(), curve)
 
 
 def _emphasized(signal: Array, layout: Layout) -> Array:
@@ -98,10 +121,61 @@ def _emphasized(signal: Array, layout: Layout) -> Array:
     return emphasized
 
 
+def _first_pass(layout: Layout, x: Array, target: Array) -> Passes:
+    """A filter that has seen the stretch once, less any part where the microphone was muted.
+
+    A filter that learns there grows sure that there is no echo, and is slow to think again.
+    """
+    passes = Passes(layout, x, target)
+    passes.run(1)
+    faint = _faint(x[:, layout.taps :], target, layout.block)
+    if faint.mean() < _LEAST_MUTED:
+        return passes
+    # The faint parts may instead be the only ones free of a loud near talker.
+    rival = Passes(layout, x, np.where(faint, np.nan, target))
+    rival.run(1)
+    old, new = (rival.misfit(each.run(-1)) for each in (passes, rival))
+    return rival if old - new > _WORTH_ADDING else passes
+
+
+def _faint(x: Array, target: Array, block: int) -> Array:
+    """The samples at which the target is far fainter than usual for so loud a reference."""
+    heard, played = (
+        uniform_filter1d(np.sum(squares.reshape(-1, block), axis=1, dtype=float), _LEVEL_BLOCKS)
+        for squares in (np.nan_to_num(target) ** 2, np.sum(x**2, axis=0) * ~np.isnan(target))
+    )
+    loud = np.flatnonzero(played > 0.1 * played.mean())
+    if not len(loud):
+        return np.zeros(len(target), bool)
+    gains = np.log(np.maximum(heard[loud] / played[loud], TINY))
+    faint = np.interp(np.arange(len(heard)), loud, gains < np.quantile(gains, 0.8) - _MUTED)
+    return np.repeat(faint > 0, block)
+
+
+def _missing_partitions(passes: Passes) -> tuple[int, int]:
+    """How many partitions to add before and after, to reach all the sound that is left.
+
+    The filter was put at the strongest arrival, but another loudspeaker may be nearer or farther.
+    """
+    layout, reach = passes.layout, passes.layout.blocks(_ARRIVAL_SECONDS) * passes.layout.block
+    error = passes.target - passes.through(passes.filter.response())
+    lags = arrivals(error, passes.x, -reach, reach)
+    early, late = lags[lags < 0], lags[lags > layout.taps // 2]
+    return (
+        (layout.lead - int(early[0])) // layout.block + 1 if len(early) else 0,
+        int(late[-1]) // layout.block if len(late) else 0,
+    )
+
+
+def _tried(passes: Passes) -> float:
+    """The misfit of two more passes."""
+    return sum(map(passes.misfit, passes.to_and_fro())) / 2
+
+
 def _better(passes: Passes, x: Array) -> tuple[Passes, float]:
     """Carry on with the reference `x` if it lowers the error. Also return by how much, or 0."""
     rival = passes.with_reference(x)
-    old, new = (sum(map(each.misfit, each.to_and_fro())) / 2 for each in (passes, rival))
+    old, new = _tried(passes), _tried(rival)
     return (rival, old - new) if old - new > _WORTH_KEEPING else (passes, 0.0)
 
 
@@ -112,16 +186,13 @@ def _is_cut_short(passes: Passes) -> bool:
     return passes.misfit(fixed - passes.through(ending)) - passes.misfit(fixed) > _UNFINISHED
 
 
-def _distorted(
-    passes: Passes, x: Array, played: Array, reference: Callable[[Array], Array]
-) -> Array:
-    """`played`, improved by the broken-line function of `x` that best explains the error."""
-    response, shapes = passes.filter.response(), terms(x, float(np.abs(x).max()))
+def _bends(passes: Passes, shapes: Array, reference: Callable[[Array], Array]) -> Array:
+    """The sizes of the `shapes` that best explain the error."""
+    response = passes.filter.response()
     error = passes.target - passes.through(response)
     known = ~np.isnan(error)
     error[~known] = 0
     energies = np.mean(error.reshape(-1, passes.layout.block) ** 2, axis=1)
     weights = known * np.repeat((energies + energies.mean() + TINY) ** -0.5, passes.layout.block)
     columns = [through(reference(shape), response) * weights for shape in shapes]
-    sizes = np.linalg.lstsq(np.transpose(columns), error * weights, rcond=1e-4)[0]
-    return played + np.tensordot(sizes, shapes, 1).astype(x.dtype)
+    return np.linalg.lstsq(np.transpose(columns), error * weights, rcond=1e-4)[0]

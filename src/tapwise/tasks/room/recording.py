@@ -9,8 +9,10 @@ from tapwise.core.signals import Array
 from tapwise.core.threads import run_each
 from tapwise.linear.echo.layout import Layout
 from tapwise.linear.echo.suppressor import Suppressor
+from tapwise.tasks.distortion.model import Branch, Distortion, DistortionModel, Terms
 from tapwise.tasks.estimate import Estimate, Sliceable
 from tapwise.tasks.path_model import PathModel
+from tapwise.tasks.room.curve import KNOTS
 from tapwise.tasks.room.segment import Heard, cancel_segment
 
 LONGEST_DELAY_SECONDS = 10.0
@@ -98,8 +100,10 @@ def _suppressed(primary: Array, echo: Array, rate: float) -> Array:
     return np.where(np.isnan(echo), np.nan, removed[overlap : overlap + len(echo)])
 
 
-def _model(echoes: list[Heard | None], level: Array, d: Sliceable, x: Sliceable) -> PathModel:
-    """The paths at the end, on a common range of lags."""
+def _model(
+    echoes: list[Heard | None], level: Array, d: Sliceable, x: Sliceable
+) -> PathModel | DistortionModel:
+    """The paths at the end, on a common range of lags, with any distortion."""
     first = min((echo.first_lag for echo in echoes if echo), default=0)
     last = max((echo.first_lag + len(echo.response) for echo in echoes if echo), default=1)
     weights = np.zeros((last - first, len(level), len(echoes)))
@@ -107,6 +111,25 @@ def _model(echoes: list[Heard | None], level: Array, d: Sliceable, x: Sliceable)
         if echo:
             weights[echo.first_lag - first :][: len(echo.response), :, column] = echo.response
     shape = (-1, *x.shape[1:], *d.shape[1:])
-    return PathModel(
+    linear = PathModel(
         weights.reshape(shape), first, level.reshape(x.shape[1:]), np.zeros(d.shape[1:])
     )
+    distortions = [
+        _distortion(echo, level) if echo and echo.curve[1:].any() else None for echo in echoes
+    ]
+    return DistortionModel(linear, distortions) if any(distortions) else linear
+
+
+def _distortion(echo: Heard, level: Array) -> Distortion:
+    """Each channel through the curve, and then through its own path."""
+    unbounded, itself = np.array([[-np.inf, np.inf]]), np.array([[1, 0]])
+    branches = [
+        Branch(
+            Terms(np.array([channel]), np.array([0]), unbounded, itself, np.array(KNOTS)),
+            echo.first_lag,
+            np.outer(response, echo.curve),
+        )
+        for channel, response in enumerate(echo.response.T)
+    ]
+    scale = np.full(len(level), echo.peak)
+    return Distortion(level, scale, branches, [], [], echo.peak, np.array(0.0))

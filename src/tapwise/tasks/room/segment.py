@@ -28,6 +28,9 @@ class Heard:
     response: Array
     """``(taps, channels)``: the path at the end."""
     first_lag: int
+    curve: Array
+    """The loudspeaker's distortion: the sizes of the `terms` for this `peak`."""
+    peak: float
 
 
 def cancel_segment(d: Array, x: Array, margin: int, rate: float, nonlinear: bool) -> Heard | None:
@@ -76,14 +79,15 @@ def cancel_segment(d: Array, x: Array, margin: int, rate: float, nonlinear: bool
     response = loops.delayed(echo.response, echo.shifts[-1] - first_lag) * np.float64(
         d_unit / x_unit
     )
-    return Heard(estimate * np.float64(d_unit), delays, _drift(delays, rate), response, first_lag)
+    interference, drift = estimate * np.float64(d_unit), _drift(delays, rate)
+    return Heard(interference, delays, drift, response, first_lag, echo.curve, x_unit)
 
 
 def _believed(d: Array) -> Array:
     """`d` with NaN where it is clipped or gated."""
     padded, believed = np.pad(d.astype(float), loops.GATE + 1), np.empty_like(d)
     low, high = float(np.nanmin(d)), float(np.nanmax(d))
-    loops.read_target(padded, loops.GATE + 1, low, high, 0.0, 1.0, believed)
+    loops.read_target(padded, loops.GATE + 1, low, high, 0.0, 0.0, 1.0, believed)
     return believed
 
 
