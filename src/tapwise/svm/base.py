@@ -31,6 +31,16 @@ class Estimator(Saveable, BaseEstimator):
         return hasattr(self, "support_vectors_")
 
     def _new_rows(self, X: ArrayLike) -> Array:
+        # On a few rows scikit-learn's checks outlast the prediction, so sound arrays skip them.
+        if (
+            type(X) is np.ndarray
+            and self.__sklearn_is_fitted__()
+            and not hasattr(self, "feature_names_in_")
+            and (X.dtype, X.shape[1:]) == (np.float64, (self.n_features_in_,))
+            and len(X)
+            and np.isfinite(X).all()
+        ):
+            return X
         check_is_fitted(self)
         return validate_data(self, X, dtype=np.float64, reset=False)
 
