@@ -1,6 +1,6 @@
 """AutoKernelFilter beside rivals tuned in hindsight, its cost, and the bands of `predict`.
 
-    python -m benchmarks.auto_kernel accuracy|speed|endurance|predict FOLDER
+    python -m benchmarks.auto_kernel accuracy|outliers|speed|endurance|predict FOLDER
 
 FOLDER holds the recordings as CSV files; docs/auto-kernel-filter.md names them.
 """
@@ -22,6 +22,12 @@ from tapwise.synthetic import series
 
 Stream = tuple[Array, Array]
 SEEDS = 7
+SPIKES = {
+    "1% at 10 deviations": (0.01, 10),
+    "5% at 10": (0.05, 10),
+    "1% at 10,000": (0.01, 1e4),
+}
+SPIKED = ("hair dryer", "robot arm", "foetal ECG", "Mackey-Glass 30, 14%")
 HORIZONS = (1, 10, 100)
 SERIES = {
     "santafe_laser": "y",
@@ -185,6 +191,25 @@ def accuracy(folder: Path) -> None:
     print_table("Error in dB", columns, rows)
 
 
+def outliers(folder: Path) -> None:
+    def cost(x: Array, d: Array, share: float, size: float, seed: int) -> float:
+        rng = np.random.default_rng(seed)
+        hit = rng.random(len(d)) < share
+        hit[3] |= size > 100
+        spiked = d + hit * size * d.std() * rng.standard_normal(len(d))
+        return nmse(d - tw.AutoKernelFilter(1).adapt(x, spiked).output, d)
+
+    rows = []
+    for name, ((x, d), *_) in itertools.chain(recorded(folder), synthetic()):
+        if name.startswith(SPIKED):
+            clean, cells = cost(x, d, 0, 0, 0), []
+            for spikes in SPIKES.values():
+                costs = [cost(x, d, *spikes, seed) - clean for seed in range(20)]
+                cells.append(f"{np.median(costs):z.1f} / {max(costs):z.1f}")
+            rows.append([name, *cells])
+    print_table("What spikes in d cost, in dB: median / worst", ["stream", *SPIKES], rows)
+
+
 def speed(folder: Path) -> None:
     box = read(folder, "silverbox")[40_000:90_000]
     channel = read(folder, "wireless_channel")
@@ -234,7 +259,7 @@ def predict(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, speed, endurance, predict)}
+    parts = {part.__name__: part for part in (accuracy, outliers, speed, endurance, predict)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path, nargs="?", default=Path())

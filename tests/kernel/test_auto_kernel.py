@@ -101,6 +101,40 @@ def test_shrugs_off_outliers(chaos, share, size):
     assert nmse(d - output, d) < plain + 1
 
 
+def spiked_plane(hit, seed):
+    """What spikes of 10 deviations at `hit(x, rng)` cost on a plane with little noise, in dB."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((800, 6))
+    d = x @ np.arange(1, 7) / 10 + 1e-3 * rng.standard_normal(800)
+    rng, spiked = np.random.default_rng(seed), d.copy()
+    where = hit(x, rng)
+    spiked[where] += 10 * d.std() * rng.standard_normal(800)[where]
+    return nmse(d - tw.AutoKernelFilter(1).adapt(x, spiked).output, d) - score(x, d)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_early_outliers_cannot_hide_by_spoiling_the_fit(seed):
+    early = np.isin(np.arange(800), [3, 7, 12])
+    assert spiked_plane(lambda _, rng: early | (rng.random(800) < 0.05), seed) < 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_neighbouring_outliers_do_not_excuse_each_other(seed):
+    def neighbours(x, _):
+        return 100 + np.argsort(np.linalg.norm(x[100:] - x[seed], axis=1))[:8]
+
+    assert spiked_plane(neighbours, seed) < 1
+
+
+def test_a_change_just_before_a_fit_is_not_trimmed_away():
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((860, 3))
+    d = np.tanh(x[:, 0] + 0.5 * x[:, 1]) + 0.2 * x[:, 2] ** 2
+    d[560:] *= -1
+    d += 0.003 * rng.standard_normal(860)
+    assert nmse(tw.AutoKernelFilter(1).adapt(x, d).error[460:], d[460:]) < -6
+
+
 def test_degenerate_input_costs_little(chaos):
     x, d, plain = chaos
     assert score(np.c_[x, x[:, 0], np.full(len(x), 3.0)], d) < plain + 1

@@ -2,8 +2,6 @@
 
 Noise that is not white, and whatever the regressor lacks, leave errors that follow each other.
 An autoregression on them mends the output for as long as targets keep coming.
-
-Numba's disk cache overlooks edits here: delete the ``*.nbi`` files of `stream` after one.
 """
 
 from typing import Any

@@ -1,7 +1,4 @@
-"""Judging by recent errors: the share of each expert, and the trust in each sample.
-
-Numba's disk cache overlooks edits here: delete the ``*.nbi`` files of `stream` after one.
-"""
+"""Judging by recent errors: the share of each expert, and the trust in each sample."""
 
 import math
 

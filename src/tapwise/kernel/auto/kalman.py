@@ -1,7 +1,4 @@
-"""The Kalman filter of an expert, as parts of compiled loops.
-
-Numba's disk cache overlooks edits here: delete the ``*.nbi`` files of `stream` after one.
-"""
+"""The Kalman filter of an expert, as parts of compiled loops."""
 
 import math
 from typing import Any

@@ -2,8 +2,6 @@
 
 A hundred centres cannot follow every fold of a chaotic map. What they miss is alike at nearby
 points, so a small Gaussian process on the neighbours' residuals recovers much of it.
-
-Numba's disk cache overlooks edits here: delete the ``*.nbi`` files of `stream` after one.
 """
 
 import math
@@ -127,13 +125,16 @@ def interpolate(
 
 
 @part
-def usual_miss(residuals: Array, nearest: Array) -> float:
-    """The squared residual that `AGREEING` of the neighbours reach."""
+def usual_miss(residuals: Array, trust: Array, nearest: Array) -> float:
+    """The squared residual that `AGREEING` of the neighbours reach.
+
+    Each counts as far as it is trusted, or outliers that meet by chance would excuse each other.
+    """
     usual = 0.0
     for slot in nearest:
-        miss, reaching = squared(residuals[slot]), 0
+        miss, reaching = trust[slot] * squared(residuals[slot]), 0
         for other in nearest:
-            reaching += squared(residuals[other]) >= miss
+            reaching += trust[other] * squared(residuals[other]) >= miss
         if reaching >= AGREEING:
             usual = max(usual, miss)
     return usual

@@ -75,14 +75,18 @@ def samples(state: State, slots: Array) -> Samples:
     return Samples.of(inputs, parts, state.trust[slots], state.gain > 0)
 
 
-def weigh_in_hindsight(state: State, best: Fit) -> None:
-    """Judge every stored sample anew: an early outlier shows now, a change has become usual."""
+def weigh_in_hindsight(state: State, best: Fit, fitted: Samples) -> None:
+    """Judge every stored sample anew: an early outlier shows now, a change has become usual.
+
+    `best` was fitted to them as they are in `fitted`. Its residuals are stored too.
+    """
     slots = newest(state)
+    residuals = fitted.targets - best.weights @ best.model.transform @ best.raw
+    state.residuals[slots] = joined(residuals)
     if len(slots) < ENOUGH_TO_COMPARE:
         return
-    weighted, rank = best.misses * best.slack, int(USUAL * len(slots))
-    usual = max(np.partition(weighted, rank)[rank], ROUNDING)
-    misses = weighted / state.trust[slots]
+    misses = best.misses * best.slack / fitted.trust
+    usual = usual_among(misses)
     wide = misses > HINDSIGHT_OUTLIER * usual
     suspects, misses = slots[wide], misses[wide]
     tolerances = np.maximum(HINDSIGHT_OUTLIER * usual, stream.local_tolerances(state, suspects))
@@ -90,6 +94,12 @@ def weigh_in_hindsight(state: State, best: Fit) -> None:
     state.trust[suspects] = (tolerances / misses).clip(max=1) * (OUTLIER / misses).clip(max=1)
     state.trust[suspects] += LEAST_TRUST
     state.levels[POWER] = min(state.levels[POWER].real, POWER_CLIP * usual)
+
+
+def usual_among(misses: Array) -> float:
+    """The size that most of these squared misses stay below."""
+    rank = int(USUAL * len(misses))
+    return float(max(np.partition(misses, rank)[rank], ROUNDING))
 
 
 def moments(rows: Array, shares: Array) -> tuple[Array, Array]:
@@ -104,3 +114,8 @@ def moments(rows: Array, shares: Array) -> tuple[Array, Array]:
 def gains(deviations: Array) -> Array:
     """What standardizes entries with these deviations: 0 for a constant."""
     return 1 / np.where(deviations > 0, deviations, np.inf)
+
+
+def joined(parts: Array) -> Array:
+    """Rows of real and perhaps imaginary parts as complex numbers."""
+    return np.array([1, 1j])[: len(parts)] @ parts

@@ -257,7 +257,7 @@ def _local_tolerance(
     `nearest` has one more place if the regressor is itself among the `held` samples.
     """
     find_nearest(ring[0], held, u, gain, distances, nearest)
-    return LOCAL_OUTLIER * usual_miss(ring[3], nearest[len(nearest) - NEIGHBOURS :])
+    return LOCAL_OUTLIER * usual_miss(ring[3], ring[2], nearest[len(nearest) - NEIGHBOURS :])
 
 
 @part

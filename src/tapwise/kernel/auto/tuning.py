@@ -8,7 +8,7 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.kernel.algebra import aligned
 from tapwise.kernel.auto import colour, ring, search
-from tapwise.kernel.auto.judging import POWER_FLOOR
+from tapwise.kernel.auto.judging import LEAST_TRUST, POWER_FLOOR
 from tapwise.kernel.auto.kalman import replay
 from tapwise.kernel.auto.regression import Fit, Samples, fit
 from tapwise.kernel.auto.state import (
@@ -51,6 +51,10 @@ CALMED, ROUSED = 0.1, 4.0
 """or when its errors leave this range about those that it was fitted with."""
 FORGET, LEAST_KEPT = 0.5, 384
 """The older half of the samples goes if that brings the newer half's error down to this share."""
+TRIMMED, LOPSIDED = 0.15, 0.75
+"""If this share of the samples holds that share of the error, a fit without them is tried."""
+UNMASKED, MOST_TRIMS = 0.5, 4
+"""They had spoiled the fit if that brings the usual miss down to this share."""
 USELESS, REST = 1.0, 512
 """Neighbours with this many times the steady expert's loss rest for this many samples."""
 LINE_RIDGE = 10.0
@@ -105,6 +109,8 @@ def _is_outdated(state: State) -> bool:
 
 def _refit_long(state: State, budget: int, searching: bool, outdated: bool) -> None:
     samples, best = _fit_to_ring(state, budget)
+    if _unmask(state, samples, best, budget):
+        samples, best = _fit_to_ring(state, budget)
     while outdated and (half := len(samples.trust) // 2) >= LEAST_KEPT:
         recent = fit(ring.samples(state, ring.newest(state, half)), best.model.metric, budget)
         if not recent.error < FORGET * best.misses[-half:].mean():
@@ -134,10 +140,38 @@ def _refit_long(state: State, budget: int, searching: bool, outdated: bool) -> N
     line = fit(plain, best.model.metric[:0], 0, least=LINE_RIDGE * best.error)
     _adopt(state, LINEAR, line, samples)
     state.levels[LINE_POWER] = min(line.error, 1.0)
-    state.fitted = _joined(best.weights)
-    outputs = best.weights @ best.model.transform @ best.raw
-    state.residuals[ring.newest(state)] = _joined(samples.targets - outputs)
-    ring.weigh_in_hindsight(state, best)
+    state.fitted = ring.joined(best.weights)
+    ring.weigh_in_hindsight(state, best, samples)
+
+
+def _unmask(state: State, samples: Samples, best: Fit, budget: int) -> bool:
+    """Distrust outliers that hide by spoiling the whole fit, and return whether there were any.
+
+    These are the concentration steps of Rousseeuw and Van Driessen's least trimmed squares.
+    """
+    if len(samples.trust) < ring.ENOUGH_TO_COMPARE:
+        return False
+    first = best
+    for _ in range(MOST_TRIMS):
+        misses = best.misses / samples.trust
+        bound = max(np.quantile(misses, 1 - TRIMMED), ring.ROUNDING)
+        if best is first and not _is_lopsided(best, misses > bound):
+            break
+        trimmed = replace(samples, trust=(bound / misses.clip(bound)) ** 2 + LEAST_TRUST)
+        trial = fit(trimmed, best.model.metric, budget)
+        if not ring.usual_among(trial.misses / trimmed.trust) < UNMASKED * ring.usual_among(misses):
+            break
+        samples, best = trimmed, trial
+    if best is not first:
+        ring.weigh_in_hindsight(state, best, samples)
+    return best is not first
+
+
+def _is_lopsided(best: Fit, wide: Array) -> bool:
+    """Whether the `wide` misses hold most of the error. Runs do not count: they are a change."""
+    scattered = wide.copy()
+    scattered[2:] &= ~(wide[1:-1] & wide[:-2])
+    return bool(best.misses[scattered].sum() > LOPSIDED * best.misses.sum())
 
 
 def _fit_to_ring(state: State, budget: int) -> tuple[Samples, Fit]:
@@ -163,8 +197,8 @@ def _adopt(state: State, model: int, best: Fit, samples: Samples) -> None:
     """Put a fit in place, and start its experts from it."""
     state.models[model] = best.model
     features = best.raw[:, -REPLAYED:].T @ best.model.transform.T
-    targets, trust = _joined(samples.targets[:, -REPLAYED:]), samples.trust[-REPLAYED:]
-    weights = np.array([_joined(best.weights)] * 2)
+    targets, trust = ring.joined(samples.targets[:, -REPLAYED:]), samples.trust[-REPLAYED:]
+    weights = np.array([ring.joined(best.weights)] * 2)
     for place in _EXPERTS_OF[model]:
         role = ROLES[place]
         if not role.drift:
@@ -179,8 +213,3 @@ def _adopt(state: State, model: int, best: Fit, samples: Samples) -> None:
             expert.covariance *= UNSURE
             replay(expert, features, targets, trust * trust)
         state.experts[place] = expert
-
-
-def _joined(parts: Array) -> Array:
-    """Rows of real and perhaps imaginary parts as complex numbers."""
-    return np.array([1, 1j])[: len(parts)] @ parts
