@@ -209,3 +209,13 @@ def test_a_damaged_state_is_refused_on_loading(tmp_path, kind, name, value):
     f.save(tmp_path / "model.npz")
     with pytest.raises(tw.ModelFileError):
         tw.load(tmp_path / "model.npz")
+
+
+def test_a_full_krls_gives_the_same_in_blocks_as_sample_by_sample():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((203, 3))
+    d = np.where(rng.random(203) < 0.1, np.nan, np.sin(x[:, 0]) + 1j * x[:, 1])
+    whole, single = tw.KRLS(1, budget=13), tw.KRLS(1, budget=13)
+    expected = [single.adapt(x[n : n + 1], d[n : n + 1]).output[0] for n in range(len(d))]
+    np.testing.assert_allclose(whole.adapt(x, d).output, expected, atol=1e-10)
+    assert whole.size == 13

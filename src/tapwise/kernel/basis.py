@@ -29,9 +29,10 @@ from tapwise.kernel.algebra import (
     squared,
 )
 from tapwise.kernel.expansion import SPLIT, Expansion, ExpansionFilter, zeros
-from tapwise.kernel.gaussian import gaussians, squared_distances
+from tapwise.kernel.gaussian import gaussians
 from tapwise.kernel.matrices import (
     combine,
+    distances_to_columns,
     inner,
     multiply,
     multiply_transposed,
@@ -73,8 +74,9 @@ class BasisFilter(ExpansionFilter[State]):
     def _square(self) -> Array:
         return zeros(padded(self.budget + 1), padded(self.budget + 1))
 
-    def _work(self) -> Array:
-        return aligned_zeros(len(_ROWS) * padded(self.budget + 1)).reshape(len(_ROWS), -1)
+    def _work(self, more_rows: int = 0) -> Array:
+        width = padded(self.budget + 1)
+        return aligned_zeros((len(_ROWS) + more_rows) * width).reshape(-1, width)
 
     def _learn(self, state: State, line: Array, d: Array, output: Array, trace: Array) -> None:
         if len(d) >= _LONG_BLOCK:
@@ -86,7 +88,7 @@ class BasisFilter(ExpansionFilter[State]):
 @part
 def find_kernels(centres: Array, size: int, rate: float, u: Array, work: Array) -> None:
     """Write the kernels of `u` to ``work[SCRATCH]``."""
-    squared_distances(centres, padded(size), u, work[GAIN])
+    distances_to_columns(centres, size, u, work[GAIN])
     gaussians(work[GAIN], padded(size), rate, work[SCRATCH])
 
 

@@ -1,8 +1,6 @@
 """The Gaussian kernel, as parts of compiled loops that vectorize over the centres.
 
 Centres are the columns of a float64 array, of which the first `size` are in use.
-
-Numba's disk cache overlooks edits here: delete the ``*.nbi`` files of the callers after one.
 """
 
 import math

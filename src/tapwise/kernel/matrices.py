@@ -8,8 +8,6 @@ rows that the last pass left in the cache.
 Passes take four rows and `LANES` columns at a time. Matrices and vectors need room for
 ``padded(size)`` finite entries each way. After `size`, those of a matrix must be zeros, and so
 must those of a vector that changes it.
-
-Numba's disk cache overlooks edits here: delete the ``*.nbi`` files of the callers after one.
 """
 
 from typing import Any
@@ -129,6 +127,17 @@ def set_border(half: Array, index: int, factor: float, vector: Array, corner: fl
     for j in range(index & -LANES, index):
         half[j, index] = half[index, j]
     half[index, index] = corner
+
+
+@part
+def distances_to_columns(matrix: Array, size: int, vector: Array, distances: Array) -> None:
+    """``distances[j] = |vector − matrix[:, j]|²`` up to ``padded(size)``, summed in registers."""
+    for j in range(0, size, LANES):
+        sums = spread(0.0)
+        for k in range(len(matrix)):
+            gaps = load(matrix, k * matrix.shape[1] + j) - spread(vector[k])
+            sums += gaps * gaps
+        store(distances, j, sums)
 
 
 @part

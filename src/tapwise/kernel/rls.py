@@ -31,6 +31,7 @@ from tapwise.kernel.expansion import checked_ridge
 from tapwise.kernel.matrices import clear, combine, fade_and_multiply, inner, multiply, set_border
 
 _LEAST_USEFUL = -1
+_BATCH = 8  # samples that KRLS projects together, once its centres are fixed
 
 
 @dataclass(eq=False)
@@ -89,7 +90,7 @@ class KRLS(BasisFilter[_LeastSquares]):
     ) -> None:
         state.size = _adapt_projecting(
             state.centres, state.coefficients, state.weights, state.root, state.covariance,
-            state.size, self._work(), self.budget, self._rate, self.threshold,
+            state.size, self._work(_BATCH), self.budget, self._rate, self.threshold,
             line, stride, d, output, trace,
         )  # fmt: skip
 
@@ -203,10 +204,15 @@ def _adapt_projecting(
     trace: Array,
 ) -> int:
     features, gain, step = work[FEATURES], work[GAIN], work[STEP]
+    batch, projected = work[len(work) - _BATCH :], 0
     for n in range(len(d)):
-        u = line[(len(d) - 1 - n) * stride :]
-        find_kernels(centres, size, rate, u, work)
-        multiply(root, size, work[SCRATCH], features, True)  # no centre is ever replaced
+        if n == projected:
+            # In batches, `root` and `covariance` push each other out of the cache less often.
+            projected = min(n + (_BATCH if size == budget else 1), len(d))
+            for m in range(n, projected):
+                find_kernels(centres, size, rate, line[(len(d) - 1 - m) * stride :], work)
+                multiply(root, size, work[SCRATCH], batch[m % _BATCH], True)
+        combine(features, size, 1.0, batch[n % _BATCH], 0.0, batch[n % _BATCH])
         novelty = 1.0 - inner(features, features, size)
         output[n] = weighted(weights, features, size)
 
@@ -218,7 +224,7 @@ def _adapt_projecting(
             if size == 0 or (novelty > threshold and size < budget):
                 # No other sample has the new coordinate, so it takes up the whole error.
                 gap = math.sqrt(novelty)
-                append(centres, root, size, u, work, gap)
+                append(centres, root, size, line[(len(d) - 1 - n) * stride :], work, gap)
                 split_set(weights, size, error * (1.0 / gap))
                 set_border(covariance, size, -1.0 / gap, gain, variance / novelty)
                 size += 1
