@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import soundfile
+from scipy.signal import fftconvolve
 
 import tapwise as tw
 from tapwise.synthetic import rooms
@@ -154,3 +155,30 @@ def test_follows_the_volume_up_within_a_second(gain):
     mic = rooms.echo(SPEAKER, PATH, 900) * np.where(TIME < 6 * RATE, 1, gain) + NOISE
     after = slice(7 * RATE, 8 * RATE)
     assert decibels(mic[after], cleaned(SPEAKER, mic)[1][after]) > 15
+
+
+@pytest.mark.parametrize("units", [(1, 0.01), (1e-12, 1e12)])
+@pytest.mark.parametrize("joins", [0, 4])
+def test_each_loudspeaker_may_have_its_own_units(units, joins):
+    both = np.c_[SPEAKER, rooms.talker(10, RATE, 9) * (joins * RATE <= TIME)]
+    mic = rooms.echo(SPEAKER, PATH, 700) + rooms.echo(both[:, 1], rooms.room_path(RATE, 5), 730)
+    f, clean = cleaned(both * units, mic + NOISE)
+    assert decibels(mic[LAST], clean[LAST]) > 18
+    echo = sum(map(fftconvolve, (both * units).T, f.weights.T))[: len(mic)]
+    assert decibels(mic, mic - echo) > 15
+
+
+@pytest.mark.parametrize("delay", [100, 500, 800])
+def test_starts_quickly_at_any_usual_delay(delay):
+    speaker = white(RATE, 3)
+    mic = rooms.echo(speaker, PATH, delay)
+    early = slice(RATE // 4, RATE // 2)
+    assert decibels(mic[early], cleaned(speaker, mic)[1][early]) > 10.6
+
+
+@pytest.mark.parametrize(("start", "delay"), [(RATE, 60), (2 * RATE, 900)])
+def test_a_burst_in_the_reference_does_not_undo_the_path(start, delay):
+    speaker = white(3 * RATE, 3) * np.where(TIME[: 3 * RATE] < start, 1, 100)
+    mic = rooms.echo(speaker, PATH, delay) + 0.01 * white(3 * RATE, 4)
+    burst = slice(start + delay, start + delay + RATE // 10)
+    assert decibels(mic[burst], cleaned(speaker, mic)[1][burst]) > 14

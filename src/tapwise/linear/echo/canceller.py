@@ -136,7 +136,8 @@ class EchoCanceller(LinearFilter[_Microphone]):
 
     def _flat_weights(self, state: _Microphone) -> Array:
         path, shift = state.tracker.path, state.tracker.clock.shift
-        response = path.partitions.response() * np.float64(path.heard_unit / path.played_unit)
+        scales = state.tracker.balance.scales * (path.heard_unit / path.played_unit)
+        response = path.partitions.response() * scales
         return loops.delayed(response, shift).astype(self._line.dtype).ravel()
 
     def _predict(self, state: _Microphone, line: Array, output: Array) -> None:

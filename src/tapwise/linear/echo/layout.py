@@ -49,8 +49,11 @@ class Layout:
         """How many blocks last about so long."""
         return max(1, round(seconds * self.rate / self.block))
 
-    def empty_filter(self, channels: int) -> Partitions:
-        """A filter that knows nothing. Audio needs no more than 32 bits."""
-        times = np.arange(self.partitions) * self.block / self.rate
+    def empty_filter(self, channels: int, onset: float = 0.0) -> Partitions:
+        """A filter that knows nothing, for a path that may start up to `onset` seconds into it.
+
+        Audio needs no more than 32 bits.
+        """
+        times = np.maximum(np.arange(self.partitions) * self.block / self.rate - onset, 0)
         prior = np.maximum(np.exp(-times / _PRIOR_SECONDS), _PRIOR_FLOOR)
         return Partitions.empty(prior, channels, self.block, np.dtype(np.float32))

@@ -9,6 +9,7 @@ import numpy as np
 from tapwise.core.signals import Array
 from tapwise.linear.echo import loops
 from tapwise.linear.echo.arrivals import arrivals, through
+from tapwise.linear.echo.balance import Balance
 from tapwise.linear.echo.clock import MOST_DRIFT, Clock
 from tapwise.linear.echo.finder import Finder, correlate, note_reference
 from tapwise.linear.echo.jumps import best_lag
@@ -22,13 +23,14 @@ from tapwise.linear.frequency.partitions import (
     transform,
 )
 
-_LEARNING, _TRACKING = (1e-5, 4.8, 0.4, 0.02), (1e-5, 4.8, 0.4, 0.1)
+_LEARNING, _TRACKING = (1e-5, 4.8, 0.15, 0.02), (1e-5, 4.8, 0.4, 0.1)
 """The room filter's wander, pursuit, floor and idle level, while new and once settled.
 
 See ``kalman_block``.
 """
 
 _SPARE = 96  # blocks that the buffers take in before their contents are moved back
+_USUAL_ONSET = 0.03  # seconds: before its delay is known, an echo may start anywhere in these
 _OFFSET_RATE = 0.03
 _FAINT = 1e-100  # the unit of a signal that has been silent so far
 _HEADROOM = 3e5  # signals may outgrow their units by this much before 32 bits are at risk
@@ -40,7 +42,8 @@ _GAIN_RATE, _MOST_GAIN = 0.66, 1.5
 _SURELY, _TURNED_UP, _MOST_TURN = 6.0, 3, 30.0
 # Trust lets the output through. Before there is enough, a block that gains much may pass.
 _SOME_TRUST, _ENOUGH_TRUST, _MOST_TRUST = 1.5, 5.0, 100.0
-_PROMISING = 0.6
+_PROMISING = 0.55
+_FIRM_TRUST = 15.0  # from here the path knows its scale better than the signals' levels do
 
 # Losing the echo. Spans of time are in blocks, and shares are of the microphone's energy.
 _ASTRAY = -0.18  # an error this much like the echo's negative means that the echo has moved
@@ -59,7 +62,7 @@ _JUDGED = 12  # and must beat the old one on these
 _BETTER, _JUMP_BETTER = 0.93, 0.6
 
 # Reaching a nearer loudspeaker, or a direct sound that is weaker than a reflection.
-_FIRST_LOOK, _LONGEST_LOOK = 48, 512
+_FIRST_LOOK, _LONGEST_LOOK = 20, 512
 _LOOKED_AT = 16
 _UNEXPLAINED = 0.03
 _MARKED = 0.1  # the new partitions' doubt, as a share of the path's power
@@ -79,9 +82,9 @@ class Path:
     emphasized: float = 0.0
 
     @classmethod
-    def empty(cls, layout: Layout, channels: int) -> Self:
+    def empty(cls, layout: Layout, channels: int, onset: float = 0.0) -> Self:
         """A path that knows nothing."""
-        partitions, block = layout.empty_filter(channels), layout.block
+        partitions, block = layout.empty_filter(channels, onset), layout.block
         window, target, echo = (
             np.zeros(s, np.float32) for s in ((channels, 2 * block), block, block)
         )
@@ -110,6 +113,7 @@ class Tracker:
     path: Path
     clock: Clock
     finder: Finder
+    balance: Balance
     trusted: Array
     """The weights as they were when they last fitted well."""
     errors: Array
@@ -159,6 +163,7 @@ class Tracker:
             path=path,
             clock=Clock(),
             finder=Finder.empty(layout, longest_delay),
+            balance=Balance.empty(channels),
             trusted=path.partitions.weights.copy(),
             errors=np.zeros(_REPLAY),
         )
@@ -172,6 +177,10 @@ class Tracker:
         """Turn the block just filled into `ready`."""
         self.blocks += 1
         clock = self.clock
+        if len(self.played) > 1 and self.balance.take(
+            self.played, self.filled - layout.block, self.filled
+        ):
+            self._rebalance(layout)
         known = self._step(layout, self.path, 0, clock.shift)
         if known < 0:
             was_silent = _FAINT in (self.path.heard_unit, self.path.played_unit)
@@ -196,6 +205,17 @@ class Tracker:
         if self.filled == len(self.heard):
             self.filled = kept = self.least_filled
             self.played[:, :kept], self.heard[:kept] = self.played[:, -kept:], self.heard[-kept:]
+
+    def _rebalance(self, layout: Layout) -> None:
+        """Level the channels around the one that matters most, and keep the path in step."""
+        held = self.path.partitions
+        learned = np.sum(held.weights[:, :, :VARIANCE] ** 2, axis=(0, 2, 3))
+        gains = self.balance.level(int((learned if self.found else self.balance.energies).argmax()))
+        self.played[:, : self.filled] *= gains[:, np.newaxis]
+        held.rescale(gains)
+        self.trusted[:] = 0
+        for age in range(layout.partitions + 1, 0, -1):
+            self._read(layout, self.path, age, self.clock.shift)
 
     def _read(self, layout: Layout, path: Path, age: int, shift: float) -> float:
         """Give `path` the reference for the block `age` blocks ago, and return its energy."""
@@ -283,6 +303,8 @@ class Tracker:
             )
             self.trust = trust if trust > 0 else 0.0
         self.found = self.trust > (0 if self.found else _ENOUGH_TRUST)
+        if _FIRM_TRUST < self.trust < _MOST_TRUST:
+            self.path.partitions.keep_scale()
 
     def _relocate(self, layout: Layout, longest_delay: int) -> bool:
         """Look for the echo if it is not where the filter is. Return whether the filter moved."""
@@ -333,7 +355,7 @@ class Tracker:
             since = min(max(self.blocks - self.lost_at, _JUDGED), _REPLAY)
             path, errors, heard = self._learned_afresh(layout, shift, since)
             recent = (self.blocks - np.arange(_JUDGED)[::-1]) % _REPLAY
-            rival = np.minimum(self.errors[recent], heard) if self.placed else heard
+            rival = np.minimum(self.errors[recent], heard) if self.placed or self.found else heard
             if not (ratio := _typical_ratio(errors, rival)) < _BETTER:
                 self.wait = min(2 * self.wait, _LONGEST_WAIT if self.found else _JUDGED)
                 self.next_search = self.blocks + self.wait
@@ -389,7 +411,7 @@ class Tracker:
         self, layout: Layout, shift: float, blocks: int
     ) -> tuple[Path, Array, Array]:
         """A new path taught the last blocks, with the last few error and target energies."""
-        path = Path.empty(layout, len(self.played))
+        path = Path.empty(layout, len(self.played), 0.0 if shift else _USUAL_ONSET)
         played, heard = self.played[:, : self.filled], self.heard[: self.filled]
         path.played_unit = max(float(played.max()), -float(played.min()), _FAINT)
         recent = heard[-(_REPLAY + 2) * layout.block :]

@@ -97,7 +97,26 @@ class Partitions:
     def assume_gain(self, gain: float) -> None:
         """Set the variances from the target's power over the reference's, where that is known."""
         self.weights[:, :, VARIANCE] = _PRIOR * gain * self.prior[:, np.newaxis, np.newaxis]
+        self.keep_scale()
+
+    def keep_scale(self) -> None:
+        """Stop guessing the weights' scale from the signals' levels."""
         self.totals[_ASSUMED_GAIN] = np.nan
+
+    def rescale(self, gains: Array) -> None:
+        """Keep what is known of the path when each channel of the reference is given a gain."""
+        heard, played = self.totals[_HEARD], self.totals[_PLAYED]
+        prior = _PRIOR * (heard / played if played else 0.0) * self.prior.astype(float)[:, None]
+        for channel, gain in enumerate(gains):
+            rows = self.weights[:, channel].astype(float)
+            kept = np.ones_like(rows[:, VARIANCE])
+            if gain < 1:
+                # What a faint signal taught is mostly noise, so weigh it against the prior again.
+                kept = prior / (prior + rows[:, VARIANCE] / gain**2 + 1e-300)
+            variance = rows[:, VARIANCE] * kept / min(gain, 1) ** 2
+            rows *= kept[:, np.newaxis] / gain
+            rows[:, VARIANCE] = variance
+            self.weights[:, channel] = rows
 
     def learn(
         self,
