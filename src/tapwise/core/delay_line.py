@@ -8,10 +8,11 @@ once a block of ``n`` samples has been added, the regressor of its sample ``i`` 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from tapwise.core.compiling import compiled_step
+from tapwise.core.compiling import compiled_step, part
 from tapwise.core.signals import Array
 
 
@@ -49,6 +50,24 @@ def shift(line: Array, span: int, x: complex) -> None:
     for i in range(min(span + 1, len(line) - 1), 0, -1):
         line[np.uintp(i)] = line[np.uintp(i - 1)]
     line[0] = x
+
+
+@part
+def dot(weights: Array, past: Array) -> Any:
+    """Weights times the start of a line."""
+    total = past.dtype.type(0)
+    for k in range(len(weights)):
+        total += weights[k] * past[k]
+    return total
+
+
+@part
+def spaced_dot(weights: Array, past: Array, channels: int) -> Any:
+    """Weights times the first channel of a line."""
+    total = past.dtype.type(0)
+    for k in range(len(weights)):
+        total += weights[k] * past[np.uintp(k * channels)]
+    return total
 
 
 def newest(line: Array, count: int, channel_shape: tuple[int, ...] | None) -> Array:

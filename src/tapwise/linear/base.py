@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from tapwise.core import signals
 from tapwise.core.compiling import compiled
+from tapwise.core.delay_line import dot
 from tapwise.core.filter import Filter, State
 from tapwise.core.signals import Array
 
@@ -97,8 +98,4 @@ class LinearFilter(Filter[State]):
 @compiled
 def _convolve(weights: Array, line: Array, channels: int, output: Array) -> None:
     for i in range(len(output)):
-        u = line[(len(output) - 1 - i) * channels :]
-        total = output.dtype.type(0)
-        for k in range(len(weights)):
-            total += weights[k] * u[k]
-        output[i] = total
+        output[i] = dot(weights, line[(len(output) - 1 - i) * channels :])

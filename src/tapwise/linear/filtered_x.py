@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from tapwise.core import delay_line, signals
 from tapwise.core.compiling import compiled_in_place, compiled_step, part
+from tapwise.core.delay_line import dot, spaced_dot
 from tapwise.core.errors import DivergenceError
 from tapwise.core.filter import Run
 from tapwise.core.settings import Setting, nonnegative, optional, whole
@@ -285,7 +286,7 @@ def _checked_path(values: ArrayLike) -> Array:
 @compiled_step
 def _push_one(weights: Array, line: Array, span: int, x: complex) -> Any:
     delay_line.shift(line, span, x)
-    return _dot(weights, line)
+    return dot(weights, line)
 
 
 @compiled_step
@@ -333,7 +334,7 @@ def _control(
         for channel in range(channels):
             reference += power(u[channel]) * path_gain
             u_filtered[channel] = (
-                _dot(path, u) if channels == 1 else _spaced_dot(path, u[channel:], channels)
+                dot(path, u) if channels == 1 else spaced_dot(path, u[channel:], channels)
             )
 
         y = modelled = number(0)
@@ -344,7 +345,7 @@ def _control(
             energy += (u_filtered[k] * np.conj(u_filtered[k])).real
         output[n] = past[0] = y
         if len(room):
-            heard[n] += _dot(room, past)
+            heard[n] += dot(room, past)
         error = heard[n]
         if error != error:
             continue
@@ -354,7 +355,7 @@ def _control(
             _clear(watch)
             _clear(weights)
             watch[_PEAK_NOISE] = power(y) * path_gain  # that sample has been played
-        anti_noise = _dot(path, past)
+        anti_noise = dot(path, past)
         drive = error - anti_noise + modelled if modified else error
         norm = ridge_now(levels, ridge, len(weights) // channels) + energy
         gain = number(step * drive / norm if norm > 0 else 0)
@@ -366,22 +367,6 @@ def _control(
         if not review(levels, weights, sums, 0.0, False) or _howls(watch, sums):
             return False
     return True
-
-
-@part
-def _dot(path: Array, past: Array) -> Any:
-    total = path.dtype.type(0)
-    for k in range(len(path)):
-        total += path[k] * past[k]
-    return total
-
-
-@part
-def _spaced_dot(path: Array, past: Array, spacing: int) -> Any:
-    total = path.dtype.type(0)
-    for k in range(len(path)):
-        total += path[k] * past[k * spacing]
-    return total
 
 
 @part

@@ -28,7 +28,7 @@ _STRETCH = 256
 _RIDGE_SHARE = 0.01  # of the long-run regressor energy
 _QUIET_ERROR = 3e-4  # under this share of the long-run power of d, the ridge falls with the error
 _GREATEST_RISE = 100.0  # of a stretch over the long-run mean, so that a spike sets no level
-_RUNAWAY = 100.0  # output power over the peak power of d
+RUNAWAY = 100.0  # output power over the peak power of d
 _OVERSHOOT = 4.0  # likewise for one sample; a guarded filter that passes it loses its weights
 _HARM = 4.0  # a stretch's error power over that of d; beyond it, guarded weights shrink
 _FAIR_HEARING = 32  # samples, before which neither is judged
@@ -140,7 +140,7 @@ def review(
         return True
     levels[_PEAK_D] = max(levels[_PEAK_D], sum_d / count)
     levels[_PEAK_STRIDE] = max(levels[_PEAK_STRIDE], stride)
-    runs_away = sum_y > _RUNAWAY * count * levels[_PEAK_D] and levels[_PEAK_STRIDE] > 2
+    runs_away = sum_y > RUNAWAY * count * levels[_PEAK_D] and levels[_PEAK_STRIDE] > 2
     if runs_away or not sum_y < np.inf:
         return False
     levels[_COUNT] += count

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tapwise.core.compiling import compiled_in_place, part
+from tapwise.core.delay_line import dot, spaced_dot
 from tapwise.core.settings import Setting, nonnegative, optional, whole
 from tapwise.core.signals import Array
 from tapwise.linear.gradient import GradientFilter, GradientState, ridge_code
@@ -109,14 +110,14 @@ def _learn(
     guarded = is_guarded(given_ridge, step)
     for n in range(len(d)):
         u = line[(len(d) - 1 - n) * channels :]
-        output[n] = y = _dot(weights, u, 1)
+        output[n] = y = dot(weights, u)
         levels[_CLOCK] += 1
         clock = int(levels[_CLOCK])
         head, newest = -clock * channels % size, -clock % window
         targets[newest] = targets[newest + window] = y if np.isnan(d[n]) else d[n]
         for band in range(bands):
             for channel in range(channels):
-                value = _dot(bank[band], u[channel:], channels)
+                value = spaced_dot(bank[band], u[channel:], channels)
                 band_lines[band, head + channel] = band_lines[band, head + channel + size] = value
         if np.isnan(d[n]):
             continue
@@ -124,19 +125,11 @@ def _learn(
         if clock % bands == 0:
             ridge = ridge_now(levels, given_ridge, size // channels) / bands
             for band in range(bands):
-                target = _dot(bank[band], targets[newest:], 1)
+                target = dot(bank[band], targets[newest:])
                 _normalized_update(weights, band_lines[band, head:], target, step, ridge)
         if not review_one(levels, weights, u[:channels], d[n], y, step, guarded):
             return False
     return True
-
-
-@part
-def _dot(weights: Array, signal: Array, stride: int) -> Any:
-    total = signal.dtype.type(0)
-    for k in range(len(weights)):
-        total += weights[k] * signal[np.uintp(k * stride)]
-    return total
 
 
 @part
@@ -146,6 +139,6 @@ def _normalized_update(weights: Array, u: Array, target: Any, step: float, ridge
     for k in range(len(weights)):
         energy += (u[k] * np.conj(u[k])).real
     if energy > np.finfo(real).tiny:
-        gain = real(step / (ridge + energy)) * (target - _dot(weights, u, 1))
+        gain = real(step / (ridge + energy)) * (target - dot(weights, u))
         for k in range(len(weights)):
             weights[k] += gain * np.conj(u[k])

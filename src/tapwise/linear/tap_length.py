@@ -15,11 +15,11 @@ from tapwise.core.settings import Setting, nonnegative, optional, positive, whol
 from tapwise.core.signals import Array
 from tapwise.core.stream import MAX_TAPS
 from tapwise.linear.base import LinearFilter
+from tapwise.linear.levels import RUNAWAY
 from tapwise.linear.stability import safe_step, step_too_large
 
 # The fields of `course`: the length L, the fractional length l, and the greatest |d|² so far.
 _LENGTH, _FRACTIONAL, _PEAK_D = range(3)
-_RUNAWAY = 100.0  # output power over the peak power of d
 
 
 @dataclass
@@ -211,7 +211,7 @@ def _learn(
 
             step = given_step or min(0.01, 0.25 / size)
             course[_PEAK_D] = max(course[_PEAK_D], abs(d[n]) ** 2)
-            if not abs(output[n]) ** 2 <= _RUNAWAY * course[_PEAK_D] and _overshoots(u, size, step):
+            if not abs(output[n]) ** 2 <= RUNAWAY * course[_PEAK_D] and _overshoots(u, size, step):
                 return step
             gain = weights.dtype.type(step * weighting * error)
             for k in range(size):

@@ -5,7 +5,8 @@ import scipy.fft
 from scipy.linalg import solveh_banded
 
 from tapwise.core.signals import Array
-from tapwise.tasks.room.spectra import TINY, analysed, blurred, power
+from tapwise.tasks.lags import power
+from tapwise.tasks.room.spectra import TINY, analysed, blurred
 from tapwise.tasks.room.viterbi import best_route
 
 _HOP_SECONDS = 0.032

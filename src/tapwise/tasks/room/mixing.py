@@ -3,7 +3,8 @@
 import numpy as np
 
 from tapwise.core.signals import Array
-from tapwise.tasks.room.spectra import TINY, analysed, blurred, power, synthesized
+from tapwise.tasks.lags import power
+from tapwise.tasks.room.spectra import TINY, analysed, blurred, synthesized
 
 _NEARBY = (1, 4)  # frames and bins that judge a cell
 _BAND = 4  # bins on either side that share a gain

@@ -16,7 +16,8 @@ from tapwise.linear.frequency.partitions import (
     VARIANCE,
     Partitions,
 )
-from tapwise.tasks.room.spectra import TINY, power
+from tapwise.tasks.lags import power
+from tapwise.tasks.room.spectra import TINY
 
 # The filter's wander, pursuit, floor and idle level: see ``kalman_block``.
 _TRACKING = (3e-5, 4.8, 0.3, 0.0)

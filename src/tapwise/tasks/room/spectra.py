@@ -27,11 +27,6 @@ def synthesized(spectra: Array, count: int) -> Array:
     return (frames[:-1, hop:] + frames[1:, :hop]).ravel()[:count]
 
 
-def power(spectra: Array) -> Array:
-    """The squared magnitudes."""
-    return spectra.real**2 + spectra.imag**2
-
-
 def blurred(values: Array, frames: int, bins: int) -> Array:
     """Sums over so many frames and bins on either side."""
     for reach in (frames, bins):
